@@ -1,0 +1,34 @@
+"""The bilateral grid of Chen, Paris and Durand (2007), as in Halide's `bilateral_grid` app."""
+
+import numpy as np
+
+from refimpl import _grid
+from refimpl._luma import clamp_unit, luma
+
+__all__ = ["bilateral_filter"]
+
+_TAPS = (1.0, 4.0, 6.0, 4.0, 1.0)
+
+
+def bilateral_filter(
+    image: np.ndarray,
+    sigma_spatial: int = 8,
+    sigma_color: float = 0.1,
+    guide: np.ndarray | None = None,
+) -> np.ndarray:
+    """Smooth image (H, W, C) without crossing the edges of guide (H, W, 1 to 4), in 0..1."""
+    height, width, _ = image.shape
+    bins_per_unit = np.float32(1 / sigma_color)
+    z = clamp_unit(luma(image if guide is None else guide)) * bins_per_unit
+
+    # Splat: each node sums the values of its pixels, and counts them.
+    terms = np.dstack([image, np.ones((height, width))])
+    nearest_bin = (z + np.float32(0.5)).astype(np.intp)
+    grid = _grid.splat(terms, nearest_bin, sigma_spatial, int(bins_per_unit) + 2, margin=2)
+
+    grid = _grid.blur(grid, _TAPS)
+
+    # Slice: read the grid where each pixel lies, and divide the sums by the count.
+    y, x = np.ogrid[:height, :width]
+    sums = _grid.sample(grid, y / sigma_spatial, x / sigma_spatial, z)
+    return sums[..., :-1] / sums[..., -1:]

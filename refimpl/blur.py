@@ -1,0 +1,27 @@
+"""The box blur, after the `blur` app of Halide (Ragan-Kelley et al., 2013)."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+__all__ = ["box_blur"]
+
+_NUMPY_PADDING: dict[str, Any] = {"nearest": "edge", "reflect": "symmetric", "mirror": "reflect"}
+
+
+def box_blur(
+    image: np.ndarray, size: int = 3, mode: str = "nearest", arithmetic: str = "exact"
+) -> np.ndarray:
+    """The mean of each size × size window: (H, W, C) -> float64, in the image's own units.
+
+    With ``arithmetic="halide"`` the sums wrap at 16 bits and both divisions truncate.
+    """
+    pixels = image.astype(np.float64)
+    for axis in (1, 0):
+        if mode != "valid":
+            widths = [(size // 2, size // 2) if each == axis else (0, 0) for each in range(3)]
+            pixels = np.pad(pixels, widths, _NUMPY_PADDING[mode])
+        sums = sliding_window_view(pixels, size, axis).sum(axis=-1)
+        pixels = sums % 2**16 // size if arithmetic == "halide" else sums / size
+    return pixels

@@ -1,0 +1,116 @@
+"""The table of operators that drives the oracle tests and the benchmarks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+import lumagrid as lg
+from tests.images import LAYOUTS, TYPES, convert, white
+
+# Tolerances are fractions of the range. Rounding to the result's type is allowed for separately.
+#
+# A sum of up to a few hundred float32 terms, each rounded by 6e-8.
+SUMS = 4e-6
+# Eight pyramid levels of such sums; recolouring a dark pixel then scales their error up.
+PYRAMIDS = 2e-5
+# float32 coefficients, which may be tens in size and cancel each other.
+MAPS = 2e-5
+# PYRAMIDS in units of 20 stops, and the logarithms' last bits may move a pixel by a table row.
+LOGS = 1e-3
+
+
+def _alone(image):
+    return {"image": image}
+
+
+def _guided(image):
+    guide = convert(image[..., ::-1, :3] / white(image.dtype), "uint8")
+    return {"image": image, "guide": guide}
+
+
+def _edited(image, shrink=(3, 2), outputs=None):
+    source = np.ascontiguousarray(image[..., :: shrink[0], :: shrink[1], :])
+    unit = source.astype(np.float64) / white(source.dtype)
+    edit = unit * unit * (3 - 2 * unit)
+    if outputs:
+        edit = edit[..., np.arange(outputs) % edit.shape[-1]] * np.linspace(1, 0.5, outputs)
+    return {"source": source, "target": convert(edit, source.dtype), "image": image}
+
+
+def _weighted(image):
+    arrays = _edited(image)
+    return {**arrays, "weights": arrays["source"][..., ::-1, :1].copy() / white(image.dtype)}
+
+
+@dataclass(frozen=True)
+class Operator:
+    function: Callable
+    tolerance: float
+    options: dict = field(default_factory=dict)
+    arrays: Callable = _alone  # From a (..., H, W, C) image to the function's array arguments.
+    channels: tuple = (1, 2, 3, 4)
+    types: tuple = TYPES
+    smallest: int = 1
+
+    def bind(self, image, layout="interleaved", wrap=lambda array: array, **options):
+        """The call on this image, with every array in `layout` and then passed through `wrap`."""
+        arrange, channel_axis = LAYOUTS[layout]
+        arrays = {name: wrap(arrange(array)) for name, array in self.arrays(image).items()}
+        first = [arrays.pop("image")] if self.function is lg.tone_map else []
+        options = {**self.options, "channel_axis": channel_axis, **options}
+        return partial(self.function, *first, **arrays, **options)
+
+    def __call__(self, image, layout="interleaved", **options):
+        """The result, with its channels last again."""
+        return np.moveaxis(self.bind(image, layout, **options)(), LAYOUTS[layout][1], -1)
+
+    def example_channels(self):
+        return 3 if 3 in self.channels else self.channels[0]
+
+
+_ANY = (1, 2, 3, 4, 5)
+SPEC_BGU = {"cell_size": 16, "intensity_bins": 8, "regularization": 0.1, "prior": "identity"}
+HALIDE_BLUR = {"mode": "valid", "arithmetic": "halide"}
+IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+
+OPERATORS = {
+    "blur": Operator(lg.box_blur, SUMS, channels=_ANY),
+    "blur-halide": Operator(lg.box_blur, 0, HALIDE_BLUR, types=("uint16",), smallest=3),
+    "blur-wide": Operator(lg.box_blur, SUMS, {"size": 11, "mode": "reflect"}, channels=_ANY),
+    "bilateral": Operator(lg.bilateral_filter, SUMS),
+    "bilateral-joint": Operator(
+        lg.bilateral_filter, SUMS, {"sigma_spatial": 3, "sigma_color": 0.07}, _guided, (1, 3, 4, 7)
+    ),
+    "laplacian": Operator(lg.local_laplacian, PYRAMIDS),
+    "laplacian-paris": Operator(
+        lg.local_laplacian,
+        PYRAMIDS,
+        {"curve": lg.paris_curve(0.2, 0.5, 0.8), "intensity_levels": 11, "pyramid_levels": 4},
+    ),
+    "tone-map": Operator(lg.tone_map, LOGS),
+    "bgu": Operator(lg.bgu_upsample, MAPS, {}, _edited),
+    "bgu-spec": Operator(lg.bgu_upsample, MAPS, SPEC_BGU, partial(_edited, shrink=(8, 8))),
+    "bgu-weighted": Operator(
+        lg.bgu_upsample, MAPS, {"cell_size": 5, "intensity_bins": 3}, _weighted
+    ),
+    "bgu-five-outputs": Operator(lg.bgu_upsample, MAPS, {}, partial(_edited, outputs=5)),
+    "normalize": Operator(lg.normalize, SUMS, IMAGENET, channels=(3,)),
+    "normalize-three": Operator(lg.normalize, SUMS, {"channels": 3, "dtype": "f4"}, channels=(3,)),
+}
+
+
+def assert_close(result, expected, tolerance):
+    """Within `tolerance` of the range, and one step of the type where that can tip a rounding."""
+    assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+    actual, wanted = result.astype(np.float64), expected.astype(np.float64)
+    allowed = tolerance * white(result.dtype)
+    if result.dtype.kind == "u":
+        step = 1 if tolerance else 0
+        # A value within `allowed` of a half may round either way. More than that is a bias.
+        assert abs((actual - wanted).sum()) <= allowed * actual.size + step * (2 + actual.size / 50)
+    else:
+        step = np.abs(wanted) * max(np.finfo(result.dtype).eps, np.finfo(np.float32).eps)
+    excess = np.abs(actual - wanted) - step
+    assert (excess <= allowed).all(), f"off by {excess.max():.3g}, and {allowed:.3g} is allowed"
