@@ -1,0 +1,140 @@
+"""The box blur. Size 3 is here, and the other sizes are in `blur_wide`.
+
+A row of interleaved pixels is one flat line in which neighbours are `step` elements apart, and a
+planar image is a batch of grey ones. Threads take bands of rows. Each input row is summed along x
+once, into a ring of three, and the ring is summed along y. Sums stay in the narrowest type that
+holds them, so that the kernel keeps up with memory.
+"""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import float32, int32, uint16
+
+from kernels_cpu import blur_wide
+from kernels_cpu.borders import MODES, VALID, source_index
+from kernels_cpu.compiling import inline, routine
+from kernels_cpu.records import address_of
+from kernels_cpu.rows import Rows, in_place, is_interleaved, row_address
+from kernels_cpu.runtime import Plan, padded
+from kernels_cpu.simd import (
+    LANES,
+    STORAGE,
+    Floats,
+    Vector,
+    convert,
+    load_lanes,
+    narrow,
+    pointer,
+    store,
+)
+from kernels_cpu.tiles import Stage, Tile
+
+_SPAN = 2 * LANES  # Elements in a step: a full vector of 16-bit sums.
+_STRIP = 2048  # The ring stays in the first-level cache.
+_PITCH = padded(_STRIP)
+_SUM_TYPES = {"B": uint16, "H": int32}
+_HEADROOM = 16  # Floats are divided by this first, exactly, so that their sums cannot overflow.
+
+
+class Job(NamedTuple):
+    image: Rows
+    out: Rows
+    step: int
+    mode: int
+
+
+class Scratch(NamedTuple):
+    ring: Floats  # Or sums of any type that is no wider.
+
+
+def box_blur(image: np.ndarray, out: np.ndarray, size: int, mode: str, arithmetic: str) -> None:
+    images, _, _, channels = image.shape
+    if channels > 1 and not (is_interleaved(image) and is_interleaved(out)):
+        for channel in range(channels):
+            planes = image[..., channel, None], out[..., channel, None]
+            box_blur(*planes, size, mode, arithmetic)
+    elif size != 3:
+        blur_wide.box_blur(image, out, size, MODES[mode])
+    elif not is_interleaved(image):
+        box_blur(np.ascontiguousarray(image), out, size, mode, arithmetic)
+    elif not is_interleaved(out):
+        dense = np.empty(out.shape, out.dtype)
+        box_blur(image, dense, size, mode, arithmetic)
+        out[...] = dense
+    else:
+        plan = _plan(images, out.shape[1], out.shape[2] * channels, image.dtype.char, arithmetic)
+        plan.run(Job(in_place(image), in_place(out), channels, MODES[mode]))
+
+
+@lru_cache(maxsize=64)
+def _plan(images: int, height: int, length: int, kind: str, arithmetic: str) -> Plan:
+    wraps = arithmetic == "halide"
+    total = uint16 if wraps else _SUM_TYPES.get(kind, float32)
+    constants = (STORAGE[kind], total, _HEADROOM if total == float32 else 1, int(wraps))
+    stage = Stage(height, length, _STRIP, band=16)
+    return Plan(_blur_tile, constants, images, Scratch(3 * _PITCH), stage)
+
+
+@routine
+def _blur_tile(
+    job: Job, scratch: Scratch, tile: Tile, pixel: Any, total: Any, headroom: int, wraps: int
+) -> int:
+    step, width, shift = job.step, job.image.width, 1 if job.mode == VALID else 0
+    # Elements from start to stop have both neighbours inside the row.
+    start = max(tile.left, (1 - shift) * step)
+    stop = min(tile.right, (width - 1 - shift) * step)
+    if stop - start < _SPAN:
+        start = stop = tile.right
+    ring = pointer(address_of(scratch.ring), total) + -tile.left
+    oldest, middle, newest = ring, ring + _PITCH, ring + 2 * _PITCH
+    for y in range(tile.top - 2, tile.bottom):
+        source_y = source_index(y + 1 + shift, job.image.height, job.mode)
+        row = pointer(row_address(job.image, tile.image, source_y), pixel)
+        # The first two rounds only fill the ring. What they write is replaced by the third.
+        out = pointer(row_address(job.out, tile.image, max(y, tile.top)), pixel)
+        centre = row + shift * step
+        for next_x in range(start, stop, _SPAN):
+            x = min(next_x, stop - _SPAN)
+            a, b, c = centre + x + -step, centre + x, centre + x + step
+            sums = _along_x(
+                load_lanes(a, _SPAN),
+                load_lanes(b, _SPAN),
+                load_lanes(c, _SPAN),
+                total,
+                headroom,
+                wraps,
+            )
+            store(newest + x, sums)
+            sums = load_lanes(oldest + x, _SPAN) + load_lanes(middle + x, _SPAN) + sums
+            store(out + x, _mean(sums, pixel, headroom, wraps))
+        x = tile.left if tile.left < start else stop
+        while x < tile.right:
+            column = x // step + shift
+            b = centre + x
+            a = b + (source_index(column - 1, width, job.mode) - column) * step
+            c = b + (source_index(column + 1, width, job.mode) - column) * step
+            single = _along_x(
+                load_lanes(a, 1), load_lanes(b, 1), load_lanes(c, 1), total, headroom, wraps
+            )
+            store(newest + x, single)
+            single = load_lanes(oldest + x, 1) + load_lanes(middle + x, 1) + single
+            store(out + x, _mean(single, pixel, headroom, wraps))
+            x = stop if x + 1 == start else x + 1
+        oldest, middle, newest = middle, newest, oldest
+    return 0
+
+
+@inline
+def _along_x(a: Vector, b: Vector, c: Vector, total: Any, headroom: int, wraps: int) -> Vector:
+    share = 1 / headroom
+    sums = convert(a, total) * share + convert(b, total) * share + convert(c, total) * share
+    return sums / 3 if wraps else sums
+
+
+@inline
+def _mean(sums: Vector, pixel: Any, headroom: int, wraps: int) -> Vector:
+    if wraps:
+        return convert(sums / 3, pixel)
+    return narrow(convert(sums, float32) * (headroom / 9), pixel)

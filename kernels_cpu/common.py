@@ -1,0 +1,41 @@
+"""Small steps that several operators take."""
+
+from numba import float32
+
+from kernels_cpu.compiling import inline, routine
+from kernels_cpu.simd import LANES, Floats, Pointer, Vector, load, maximum, minimum, splat, store
+from kernels_cpu.simd import unfused_product as times
+
+REC_601 = (0.299, 0.587, 0.114)
+BGU_LUMA = (0.25, 0.5, 0.25)
+
+
+@inline
+def luma(planes: Floats, pitch: int, colours: int, weights: tuple[float, float, float]) -> Vector:
+    """Bit for bit the reference's, since bins depend on it."""
+    first = load(planes)
+    if colours < 3:
+        return first
+    red_and_green = times(first, weights[0]) + times(load(planes + pitch), weights[1])
+    return red_and_green + times(load(planes + 2 * pitch), weights[2])
+
+
+@inline
+def clamp_unit(values: Vector) -> Vector:
+    """NaN becomes 0, so whatever the pixels hold, an index made from the result is in bounds."""
+    return minimum(maximum(values, 0), 1)
+
+
+@routine
+def clear(row: Pointer, count: int) -> None:
+    for i in range(count):
+        row[i] = 0
+
+
+@routine
+def blend_rows(first: Floats, second: Floats, fraction: float, out: Floats, count: int) -> None:
+    """The row that lies `fraction` of the way from the first to the second."""
+    weight = splat(fraction, float32, LANES)
+    for i in range(0, count, 2 * LANES):
+        for j in (i, i + LANES):
+            store(out + j, load(first + j) * (1 - weight) + load(second + j) * weight)

@@ -1,0 +1,253 @@
+"""Reading and writing images a row at a time, whatever their type and layout.
+
+Kernels compute on planes of float32 in scratch memory. A small converter, compiled for each type
+and number of interleaved channels, moves a row between those planes and the user's array. It is
+reached by address, so one compiled kernel serves every type and layout.
+"""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import float32, int32, int64
+
+from kernels_cpu.compiling import compile_callback, inline
+from kernels_cpu.records import call, compiled_type
+from kernels_cpu.simd import (
+    LANES,
+    STORAGE,
+    Floats,
+    Vector,
+    absolute,
+    bitcast,
+    convert,
+    largest,
+    load,
+    load_lanes,
+    load_pixels,
+    maximum,
+    minimum,
+    narrow,
+    pointer,
+    splat,
+    store,
+    store_pixels,
+    unfused_product,
+)
+
+Range = tuple[float, float]
+UNIT: Range = (0.0, 1.0)
+_WHITE = {"B": 255.0, "H": 65535.0}
+_ONE_AS_BITS = 0x3F800000
+_FINITE_TO_SMALL = 2.0**-126 / 4  # Takes the largest float32 to just under 1.
+
+
+class Rows(NamedTuple):
+    """A batch of images, as a kernel sees it. Strides are in bytes."""
+
+    address: int
+    image_stride: int
+    row_stride: int
+    pixel_stride: int
+    channel_stride: int
+    height: int
+    width: int
+    channels: int
+    converter: int
+    colours: int  # These first channels go between the range and 0..1. The rest are alpha.
+    careful: bool  # Check what is read, or clip what is written.
+    low: float
+    scale: float
+    alpha_scale: float
+
+
+def colours_of(channels: int) -> int:
+    return channels - (channels in (2, 4))
+
+
+def address(array: np.ndarray) -> int:
+    return int(array.ctypes.data)
+
+
+def reading(
+    images: np.ndarray, colours: int = 0, limits: Range = UNIT, check: bool = False
+) -> Rows:
+    low, high = limits
+    # An integer cannot leave its type's range.
+    check = check and (low != 0 or high != _WHITE.get(images.dtype.char))
+    converter = _reader(images.dtype.char, _group(images))
+    layout = (address(images), *images.strides, *images.shape[1:])
+    return Rows._make((*layout, converter, colours, check, low, 1 / (high - low), 1.0))
+
+
+def writing(
+    images: np.ndarray,
+    colours: int = 0,
+    limits: Range = UNIT,
+    clip: bool = False,
+    alpha_from: np.ndarray | None = None,
+) -> Rows:
+    low, high = limits
+    kind = images.dtype.char
+    alpha = (
+        1.0 if alpha_from is None else _WHITE.get(kind, 1) / _WHITE.get(alpha_from.dtype.char, 1)
+    )
+    clip = clip and (low != 0 or high != _WHITE.get(kind))  # Integers saturate anyway.
+    layout = (address(images), *images.strides, *images.shape[1:])
+    return Rows._make(
+        (*layout, _writer(kind, _group(images)), colours, clip, low, high - low, alpha)
+    )
+
+
+def in_place(images: np.ndarray) -> Rows:
+    """For kernels that reach the pixels themselves."""
+    layout = (address(images), *images.strides, *images.shape[1:])
+    return Rows._make((*layout, 0, 0, False, 0.0, 1.0, 1.0))
+
+
+def is_interleaved(images: np.ndarray) -> bool:
+    """Whether each row is one unbroken run of pixels."""
+    _, _, width, channels = images.shape
+    _, _, pixel_stride, channel_stride = images.strides
+    return (width == 1 or pixel_stride == channels * images.itemsize) and (
+        channels == 1 or channel_stride == images.itemsize
+    )
+
+
+def restore_alpha(images: np.ndarray, out: np.ndarray, colours: int) -> None:
+    """Alpha passes through the float32 planes unchanged, unless it is float64."""
+    if out.shape[3] > colours and images.dtype.char == out.dtype.char == "d":
+        out[..., -1] = images[..., -1]
+
+
+@inline
+def row_address(rows: Rows, image: int, y: int) -> int:
+    return rows.address + image * rows.image_stride + y * rows.row_stride
+
+
+@inline
+def read_row(
+    rows: Rows, image: int, y: int, left: int, count: int, planes: Floats, pitch: int
+) -> int:
+    """Fill planes `pitch` apart with `count` pixels, and return 1 if any is bad.
+
+    The edge is repeated beyond the image, but some of the columns must lie inside it.
+    """
+    row = row_address(rows, image, min(max(y, 0), rows.height - 1))
+    return call(rows.converter, (rows, row, left, count, planes, pitch))
+
+
+@inline
+def write_row(
+    rows: Rows, image: int, y: int, left: int, count: int, planes: Floats, pitch: int
+) -> None:
+    call(rows.converter, (rows, row_address(rows, image, y), left, count, planes, pitch))
+
+
+def _group(images: np.ndarray) -> int:
+    """How many channels are converted together."""
+    channels: int = images.shape[3]
+    return channels if 1 < channels <= 4 and is_interleaved(images) else 1
+
+
+def _compile(converter: Any, kind: str, group: int) -> int:
+    signature = int64(compiled_type(Rows), int64, int64, int64, compiled_type(Floats), int64)
+    return compile_callback(converter, signature, STORAGE[kind], group)
+
+
+@inline
+def _to_unit(rows: Rows, channel: int, raw: Vector) -> tuple[Vector, Vector]:
+    """The values for the planes, and a measure of them that is above 1 where they are bad.
+
+    The measure is a float's bits, so that an integer maximum keeps NaN too.
+    """
+    is_colour = channel < rows.colours
+    low, scale = (rows.low, rows.scale) if is_colour else (float32(0), float32(1))
+    unit = unfused_product(raw - low, scale)
+    gain, centre = (
+        (float32(1), float32(0.5)) if is_colour else (float32(_FINITE_TO_SMALL), float32(0))
+    )
+    return unit, bitcast(absolute(unit * gain - centre), int32)
+
+
+@inline
+def _from_unit(rows: Rows, channel: int, unit: Vector) -> Vector:
+    is_colour = channel < rows.colours
+    low, scale = (rows.low, rows.scale) if is_colour else (float32(0), rows.alpha_scale)
+    if rows.careful and is_colour:
+        unit = minimum(maximum(unit, 0), 1)
+    return unit * scale + low
+
+
+@cache
+def _reader(kind: str, group: int) -> int:
+    dtype, dense_stride = STORAGE[kind], group * np.dtype(kind).itemsize
+
+    def read(rows: Rows, row: int, left: int, count: int, planes: Floats, pitch: int) -> int:
+        start, stop = max(-left, 0), min(rows.width - left, count)
+        worst = 0
+        if rows.pixel_stride == dense_stride and stop - start >= LANES:
+            worst_lanes = splat(0, int32, LANES)
+            for first in range(0, rows.channels, group):
+                source = pointer(row + first * rows.channel_stride + left * dense_stride, dtype)
+                for next_x in range(start, stop, LANES):
+                    x = min(next_x, stop - LANES)
+                    pixels = load_pixels(source + x * group, group)
+                    for c in range(group):
+                        unit, measure = _to_unit(rows, first + c, pixels[c])
+                        store(planes + (first + c) * pitch + x, unit)
+                        if rows.careful:
+                            worst_lanes = maximum(worst_lanes, measure)
+            worst = largest(worst_lanes)
+        else:
+            for c in range(rows.channels):
+                for x in range(start, stop):
+                    place = row + c * rows.channel_stride + (left + x) * rows.pixel_stride
+                    raw = convert(load_lanes(pointer(place, dtype), 1), float32)
+                    single, single_measure = _to_unit(rows, c, raw)
+                    store(planes + c * pitch + x, single)
+                    worst = max(worst, largest(single_measure))
+        for c in range(rows.channels):
+            _repeat_edges(planes + c * pitch, start, stop, count)
+        return 1 if rows.careful and worst > _ONE_AS_BITS else 0
+
+    return _compile(read, kind, group)
+
+
+@inline
+def _repeat_edges(plane: Floats, start: int, stop: int, count: int) -> None:
+    for x in range(start):
+        plane[x] = plane[start]
+    for x in range(stop, count, LANES):
+        store(plane + x, splat(plane[stop - 1], float32, LANES))
+
+
+@cache
+def _writer(kind: str, group: int) -> int:
+    dtype, dense_stride = STORAGE[kind], group * np.dtype(kind).itemsize
+    # Four planes are named below, and the compiler drops those that a smaller group leaves unused.
+    second, third, fourth = (min(c, group - 1) for c in (1, 2, 3))
+
+    def write(rows: Rows, row: int, left: int, count: int, planes: Floats, pitch: int) -> int:
+        if rows.pixel_stride == dense_stride and count >= LANES:
+            for first in range(0, rows.channels, group):
+                target = pointer(row + first * rows.channel_stride + left * dense_stride, dtype)
+                for next_x in range(0, count, LANES):
+                    x = min(next_x, count - LANES)
+                    unit = planes + first * pitch + x
+                    pixels = (
+                        _from_unit(rows, first, load(unit)),
+                        _from_unit(rows, first + second, load(unit + second * pitch)),
+                        _from_unit(rows, first + third, load(unit + third * pitch)),
+                        _from_unit(rows, first + fourth, load(unit + fourth * pitch)),
+                    )
+                    store_pixels(target + x * group, pixels[:group])
+        else:
+            for c in range(rows.channels):
+                for x in range(count):
+                    place = row + c * rows.channel_stride + (left + x) * rows.pixel_stride
+                    value = _from_unit(rows, c, load_lanes(planes + c * pitch + x, 1))
+                    store(pointer(place, dtype), narrow(value, dtype))
+        return 0
+
+    return _compile(write, kind, group)

@@ -1,0 +1,64 @@
+"""Explicit vectors for Numba, in LLVM IR that suits any target.
+
+Kernels reach memory through pointers, and nothing is bounds-checked. There is one rule for tails:
+scratch rows are padded, so a loop over them may run on to the end of its last vector; a loop over
+a user's array moves its last vector back instead, and takes rows shorter than that one by one.
+"""
+
+from kernels_cpu.simd.arithmetic import (
+    absolute,
+    bitcast,
+    largest,
+    lerp,
+    maximum,
+    minimum,
+    nearest,
+    unfused_product,
+    where_less,
+)
+from kernels_cpu.simd.conversion import STORAGE, convert, narrow
+from kernels_cpu.simd.core import LANES, Doubles, Floats, Ints, Pointer, PointerType, Vector
+from kernels_cpu.simd.memory import (
+    gather,
+    iota,
+    load,
+    load_lanes,
+    load_pixels,
+    pointer,
+    prefetch,
+    splat,
+    store,
+    store_pixels,
+)
+
+__all__ = [
+    "LANES",
+    "STORAGE",
+    "Doubles",
+    "Floats",
+    "Ints",
+    "Pointer",
+    "PointerType",
+    "Vector",
+    "absolute",
+    "bitcast",
+    "convert",
+    "gather",
+    "iota",
+    "largest",
+    "lerp",
+    "load",
+    "load_lanes",
+    "load_pixels",
+    "maximum",
+    "minimum",
+    "narrow",
+    "nearest",
+    "pointer",
+    "prefetch",
+    "splat",
+    "store",
+    "store_pixels",
+    "unfused_product",
+    "where_less",
+]

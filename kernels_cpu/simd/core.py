@@ -1,0 +1,113 @@
+"""The vector and pointer types, and what the target offers."""
+
+import os
+import platform
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any, TypeAlias
+
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils, codegen
+from numba.core.typeconv import Conversion
+from numba.extending import lower_cast, models, register_model
+
+TARGET_FEATURES: str = (
+    codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+)
+_FEATURES = TARGET_FEATURES.split(",")
+HAS_HALF = {"+f16c", "+avx"}.issubset(_FEATURES) or platform.machine() in ("aarch64", "arm64")
+
+# float32 lanes in a vector. SSE and NEON take two registers for 8, which hides latency. The
+# variable lets tests run either width on any machine.
+LANES = int(os.environ.get("_LUMAGRID_LANES", 16 if "+avx512bw" in _FEATURES else 8))
+
+I32 = ir.IntType(32)
+
+
+class VectorType(types.Type):
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"{dtype}x{lanes}")
+
+
+class PointerType(types.CPointer):
+    """Numba's C pointer, with `pointer + count`. Unlike an array, it has no reference count."""
+
+
+class ConstantType(types.Integer):
+    """An integer whose value is in its type. Unlike a literal, it stays so through calls."""
+
+    def __init__(self, value: int) -> None:
+        self.literal_value = value
+        super().__init__("int64")
+
+    @property
+    def key(self) -> int:
+        return self.literal_value
+
+    @property
+    def mangling_args(self) -> tuple[str, tuple[int]]:
+        return "constant", (self.literal_value,)
+
+    def can_convert_to(self, context: Any, other: Any) -> Any:
+        conversion = context.can_convert(types.int64, other)
+        return conversion and max(conversion, Conversion.promote)
+
+
+@lower_cast(ConstantType, types.Integer)
+def _constant_value(context: Any, builder: Any, source: Any, target: Any, value: Any) -> Any:
+    return context.get_constant(target, source.literal_value)
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: VectorType) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+register_model(PointerType)(models.PointerModel)
+register_model(ConstantType)(models.IntegerModel)
+
+# These exist only in compiled code. Records take the types of their fields from the annotations.
+Vector: TypeAlias = Any
+Pointer: TypeAlias = Any
+Floats: TypeAlias = Annotated[Any, PointerType(types.float32)]
+Doubles: TypeAlias = Annotated[Any, PointerType(types.float64)]
+Ints: TypeAlias = Annotated[Any, PointerType(types.int32)]
+
+
+def constant(like: Any, value: float) -> Any:
+    """A constant with the IR type of `like`."""
+    return ir.Constant(like.type, [value] * like.type.count)
+
+
+def shuffle(builder: Any, first: Any, second: Any, lanes: Iterable[int]) -> Any:
+    """Pick `lanes` out of two IR vectors laid end to end."""
+    picks = list(lanes)
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(I32, len(picks)), picks))
+
+
+def concatenate(builder: Any, parts: Sequence[Any]) -> Any:
+    """Join IR vectors. The last is repeated to make their number a power of two."""
+    while len(parts) > 1:
+        pairs = zip(parts[::2], [*parts[1::2], parts[-1]], strict=False)
+        parts = [shuffle(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
+    return parts[0]
+
+
+def broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
+    single = builder.insert_element(
+        ir.Constant(ir.VectorType(scalar.type, 1), None), scalar, I32(0)
+    )
+    return shuffle(builder, single, single, [0] * lanes)
+
+
+def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def suffix(vector: Any) -> str:
+    """How an IR vector type is spelled in the names of LLVM's intrinsics."""
+    return f"v{vector.count}{vector.element.intrinsic_name}"
