@@ -1,6 +1,8 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.cuda.fixtures import cuda_device  # noqa: F401
+
 settings.register_profile(
     "lumagrid",
     derandomize=True,

@@ -1,0 +1,157 @@
+"""The place of the CUDA kernels: how arrays of each library get to a GPU, and back."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lumagrid import _checks
+from lumagrid._axes import Shape
+from lumagrid._places import (
+    BackendUnavailableError,
+    Host,
+    check_tensor,
+    is_tensor,
+    load,
+    on_device,
+)
+
+if TYPE_CHECKING:
+    from kernels_cuda._arrays import DeviceArray
+    from kernels_cuda._driver import Stream
+
+
+class Device(Host):
+    """One call on a GPU: the one that holds the image, and in order on the image's stream."""
+
+    def __init__(self, image: Any) -> None:
+        super().__init__("cuda")
+        self._image = image if on_device(image) else None
+        self._others: list[Stream] = []  # The streams of arguments, where they are not ours.
+        try:
+            self._driver, self._arrays = load("kernels_cuda._driver"), load("kernels_cuda._arrays")
+        except ImportError as error:
+            raise BackendUnavailableError(
+                f"the cuda back end needs numba-cuda ({error}): pip install 'lumagrid[cuda]'"
+            ) from error
+        if is_tensor(self._image):
+            check_tensor("image", image)
+        try:
+            self._driver.start()
+            self._stream = self._stream_of(self._image)
+        except (RuntimeError, OSError) as error:
+            raise BackendUnavailableError(
+                "the cuda back end needs an NVIDIA GPU, its driver and the CUDA toolkit "
+                f"({str(error).splitlines()[0]}): check that nvidia-smi lists a GPU and that "
+                "'lumagrid[cuda]' is installed, or use backend='cpu'"
+            ) from error
+
+    def kernels(self, operator: str) -> Any:
+        return load("kernels_cuda." + operator)
+
+    def take(self, name: str, array: Any) -> "DeviceArray":
+        if on_device(array):
+            return self._borrow(name, array)
+        pixels = super().take(name, array)
+        # The upload reads page-locked memory late. Only a call on host arrays waits for it anyway.
+        return self._arrays.upload(self._stream, pixels if self._image is None else pixels.copy())
+
+    def take_out(self, out: Any) -> "DeviceArray":
+        if on_device(out) != (self._image is not None):
+            where = "in main memory" if self._image is None else "on the GPU"
+            raise ValueError(f"out must be {where}, as the image is")
+        if self._image is None:
+            out = super().take_out(out)
+            return self.empty(out.shape, out.dtype.newbyteorder("="))
+        if not is_tensor(out) and out.__cuda_array_interface__["data"][1]:
+            raise ValueError("out is read-only: pass a writable array")
+        return self._borrow("out", out)
+
+    def empty(self, shape: Shape, dtype: np.dtype) -> "DeviceArray":
+        """An array that the image's own library allocates, so that it can be handed back."""
+        image = self._image
+        if image is None:
+            return self._arrays.empty(self._stream, shape, dtype)
+        if is_tensor(image):
+            owner = image.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype.name))
+        elif _is_cupy(image):
+            with image.device:
+                owner = sys.modules["cupy"].empty(shape, dtype)
+        else:
+            with self._stream.gpu.current():
+                toolkit = load("kernels_cuda._toolkit")
+                owner = toolkit.numba_array(shape, dtype, image, self._stream.handle)
+        return self._view(owner)
+
+    def may_overlap(self, first: "DeviceArray", second: "DeviceArray") -> bool:
+        (first_start, first_end), (second_start, second_end) = first.bounds(), second.bounds()
+        return first_start < second_end and second_start < first_end
+
+    def copy(self, destination: "DeviceArray", source: "DeviceArray") -> None:
+        self._arrays.copy(destination, source)
+
+    def to_host(self, array: "DeviceArray") -> np.ndarray:
+        return array.to_host()
+
+    def deliver(self, result: "DeviceArray", like: Any, out: Any) -> Any:
+        for other in self._others:
+            other.wait_for(self._stream)
+        if self._image is not None:
+            return result.owner if out is None else out
+        pixels = result.to_host()
+        if out is not None:
+            np.copyto(super().take_out(out), pixels)
+        return super().deliver(pixels, like, out)
+
+    def _borrow(self, name: str, array: Any) -> "DeviceArray":
+        """A caller's device array, once it is known to be safe to use on our stream."""
+        if is_tensor(array):
+            check_tensor(name, array)
+        elif array.__cuda_array_interface__.get("mask") is not None:
+            raise TypeError(f"{name} has a mask, which would be lost: fill its masked pixels")
+        view = self._view(array)
+        if view.dtype not in _checks.PIXEL_TYPES:
+            raise _checks.unsupported_type(name, view.dtype)
+        if any(offset % view.dtype.itemsize for offset in (view.address, *view.strides)):
+            raise ValueError(f"{name} is not aligned to its type, as a GPU needs: pass a copy")
+        theirs = self._stream if array is self._image else self._stream_of(array)
+        if view.nbytes and theirs.gpu.ordinal != self._stream.gpu.ordinal:
+            raise ValueError(
+                f"{name} is on GPU {theirs.gpu.ordinal}, but this call runs on GPU "
+                f"{self._stream.gpu.ordinal}: put all arrays on one"
+            )
+        if view.nbytes and theirs.handle != self._stream.handle:
+            self._stream.wait_for(theirs)
+            self._others.append(theirs)
+        return view
+
+    def _view(self, array: Any) -> "DeviceArray":
+        if is_tensor(array):
+            dtype = np.dtype(str(array.dtype).removeprefix("torch."))
+            address, shape = array.data_ptr(), tuple(array.shape)
+            strides = tuple(stride * dtype.itemsize for stride in array.stride())
+        else:
+            interface = array.__cuda_array_interface__
+            dtype = np.dtype(interface["typestr"])
+            address, shape = interface["data"][0], tuple(interface["shape"])
+            strides = tuple(interface.get("strides") or self._arrays.packed_strides(shape, dtype))
+        return self._arrays.DeviceArray(self._stream, array, address, shape, strides, dtype)
+
+    def _stream_of(self, array: Any) -> "Stream":
+        """The stream on which an array's library would itself queue work on it."""
+        if array is None:
+            return self._driver.Stream(self._driver.ordinal_of(0), 0)
+        if is_tensor(array):
+            stream = sys.modules["torch"].cuda.current_stream(array.device)
+            return self._driver.Stream(array.device.index, stream.cuda_stream, stream)
+        if _is_cupy(array):
+            with array.device:
+                stream = sys.modules["cupy"].cuda.get_current_stream()
+            return self._driver.Stream(array.device.id, stream.ptr, stream)
+        interface = array.__cuda_array_interface__
+        ordinal = self._driver.ordinal_of(interface["data"][0])
+        return self._driver.Stream(ordinal, interface.get("stream") or 0, array)
+
+
+def _is_cupy(array: Any) -> bool:
+    return isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
