@@ -1,5 +1,7 @@
 """The `cuda_device` fixture: a GPU if there is one, and otherwise this processor in its place."""
 
+import importlib
+import pkgutil
 import re
 import zlib
 from contextlib import ExitStack, contextmanager
@@ -43,6 +45,28 @@ class Foreign:
         }
 
 
+def resident(pixels, stream=None):
+    """A copy of a NumPy array on the device."""
+    from kernels_cuda import _arrays, _driver
+
+    _driver.start()
+    return Foreign(_arrays.upload(_driver.Stream(0, stream or 0), pixels), stream)
+
+
+def fetch(array):
+    """A copy of a device array in main memory."""
+    return array.array.to_host() if isinstance(array, Foreign) else array.copy_to_host()
+
+
+def all_kernels():
+    import kernels_cuda
+    from kernels_cuda._launch import KERNELS
+
+    for module in pkgutil.iter_modules(kernels_cuda.__path__, "kernels_cuda."):
+        importlib.import_module(module.name)
+    return KERNELS
+
+
 @contextmanager
 def _on_the_host(host):
     """Put `host` in the driver's place, and keep the IR of whatever is compiled meanwhile."""
@@ -66,7 +90,9 @@ def _on_the_host(host):
         stack.enter_context(mock.patch.object(_driver, "driver", host))
         stack.enter_context(mock.patch.object(_toolkit, "numba_array", numba_array))
         stack.enter_context(mock.patch.object(nvvm, "compile_ir", compile_and_keep))
-        stack.enter_context(mock.patch("numba.cuda.dispatcher.get_current_device", lambda: gpu))
+        stack.enter_context(
+            mock.patch("numba.cuda.dispatcher.get_current_device", return_value=gpu)
+        )
         # Memory that a traceback keeps alive may be freed after the real driver is back in place.
         stack.enter_context(
             mock.patch.object(_driver, "_free", lambda _, at: host._MemFreeAsync(at, None))

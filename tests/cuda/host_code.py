@@ -44,7 +44,6 @@ _RUNTIME = f"""
 declare ptr @continuation(ptr, i1)
 declare ptr @malloc(i64)
 declare void @free(ptr)
-declare void @barrier() convergent noduplicate nomerge
 declare void @begin(ptr)
 declare void @end()
 
@@ -149,6 +148,8 @@ class HostKernel:
         text = re.sub(r"^(target |!nvvm|@\"?llvm\.used).*", "", text, flags=re.M)
         # The GPU fuses a product with a sum wherever it may, so let this processor do so too.
         text = re.sub(r"= (fmul|fadd|fsub) ", r"= \1 contract ", text)
+        # Without these attributes, the optimiser could make two barriers out of one.
+        text = text.replace('@"llvm.nvvm.barrier0"()', "@barrier() convergent noduplicate nomerge")
         text = text.replace(" addrspace(1)", "").replace("llvm.nvvm.", "nvvm.")
         text = re.sub(r'asm\s+(?:sideeffect\s+)?"([\w.]+) [^"]*", "[^"]*"\s*', r"@ptx.\1", text)
         for name in set(re.findall(r"@ptx\.([\w.]+)", text)):
@@ -185,7 +186,6 @@ def _support(kernel):
             f"define i32 @nvvm.read.ptx.sreg.{name}() alwaysinline {{"
             f"%r = load i32, ptr getelementptr(i32, ptr @registers, i32 {index}) ret i32 %r}}"
         )
-    lines.append("define void @nvvm.barrier0() alwaysinline {call void @barrier() ret void}")
     types = [str(argument.type) for argument in kernel.arguments]
     lines.append(f'declare void @"{kernel.name}"({", ".join(types)})')
     lines.append("define ptr @thread(ptr %frame, ptr %parameters) { call void @begin(ptr %frame)")
@@ -218,7 +218,7 @@ def _as_coroutine(module, machine):
         "call void @end()": f"call {ended} @llvm.coro.end(ptr %handle, i1 false, token none)",
     }.items():
         text = text.replace(marker, replacement)
-    first, *rest = text.split("call void @barrier()")
+    first, *rest = re.split(r"call void @barrier\(\).*", text)
     suspend = "%unwind{} = call i1 (...) @llvm.coro.suspend.retcon.i1()"
     text = first + "".join(suspend.format(i) + part for i, part in enumerate(rest))
     for declaration in ("ptr @continuation(ptr, i1)", "ptr @malloc(i64)", "void @free(ptr)"):

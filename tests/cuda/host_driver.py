@@ -143,6 +143,15 @@ class HostDriver:
         self.log.append(("download", stream))
         ctypes.memmove(destination, source, size)
 
+    def _MemcpyDtoDAsync(self, destination, source, size, stream):
+        self._require(source, size)
+        self._require(destination, size)
+        self.log.append(("copy", stream))
+        ctypes.memmove(destination, source, size)
+
+    def _EventElapsedTime(self, start, end):
+        return math.nan  # Nothing here says how long a GPU would take.
+
     def _StreamSynchronize(self, stream):
         self.log.append(("synchronize", stream))
 

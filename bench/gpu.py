@@ -1,0 +1,89 @@
+"""All that needs a GPU, in 8 minutes at most: the tests, compute-sanitizer, and the timings.
+
+Run `python -m bench.gpu` in the repository's root. It fails if any step fails or cannot run.
+"""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+import lumagrid as lg
+
+ROOT = Path(__file__).resolve().parent.parent
+CHECK_SECONDS, TIMING_SECONDS = 280, 170
+SHOWN_LINES = 40  # Of a check that fails.
+
+PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+# Named one by one, as other test files import packages that have nothing to do with the GPU.
+SHARED_TESTS = [f"tests/test_{name}.py" for name in ("oracles", "cases", "rules", "model")]
+SANITIZED_TEST = "tests/cuda/test_schedules.py::test_every_kernel[forwards]"
+SANITIZER_TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
+
+
+def checks() -> dict[str, list[str]]:
+    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+    sanitizer = shutil.which("compute-sanitizer") or str(toolkit / "bin" / "compute-sanitizer")
+    # The bindings probe for functions that a driver may lack, which would count as errors.
+    options = ["--error-exitcode", "1", "--report-api-errors", "no"]
+    return {
+        "operator tests": [*PYTEST, "-m", "cuda", *SHARED_TESTS],
+        "back end tests": [*PYTEST, "-m", "cuda", "tests/cuda"],
+        "library tests": [*PYTEST, "tests/cuda/test_libraries.py"],
+        **{
+            tool: [sanitizer, "--tool", tool, *options, *PYTEST, SANITIZED_TEST]
+            for tool in SANITIZER_TOOLS
+        },
+    }
+
+
+def run(command: list[str], seconds: float) -> tuple[bool, list[str]]:
+    """Whether a command succeeded in time, and the lines that it printed."""
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        try:
+            process = subprocess.Popen(
+                command, cwd=ROOT, stdout=log, stderr=log, start_new_session=True
+            )
+        except OSError as error:
+            return False, [f"could not start: {error}"]
+        try:
+            passed, ending = process.wait(seconds) == 0, []
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)  # The sanitizer's child must go too.
+            process.wait()
+            passed, ending = False, [f"stopped after {seconds} seconds"]
+        log.seek(0)
+        return passed, log.read().splitlines() + ending
+
+
+def report(name: str, passed: bool, lines: list[str]) -> bool:
+    print(f"== {name}: {'passed' if passed else 'FAILED'}", *lines, sep="\n", flush=True)
+    return passed
+
+
+def main() -> int:
+    try:  # Without a GPU the tests would pass on the host, which must not look like a GPU run.
+        lg.box_blur(np.zeros((0, 1, 1, 1), np.uint8), backend="cuda")
+    except lg.BackendUnavailableError as error:
+        print(error, file=sys.stderr)
+        return 1
+
+    commands = checks()
+    with ThreadPoolExecutor(len(commands)) as pool:  # They spend most of their time compiling.
+        outcomes = pool.map(lambda command: run(command, CHECK_SECONDS), commands.values())
+        results = [
+            report(name, passed, lines[-2 if passed else -SHOWN_LINES :])
+            for name, (passed, lines) in zip(commands, outcomes, strict=True)
+        ]
+    timings = run([sys.executable, "-m", "bench.gpu_timings"], TIMING_SECONDS)
+    return 0 if report("timings", *timings) and all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

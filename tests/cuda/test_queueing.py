@@ -1,0 +1,123 @@
+"""What is asked of the driver, and on which stream. These read the stand-in's log, GPU or not."""
+
+import gc
+import sys
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import lumagrid as lg
+from bench import gpu_timings
+from tests.cuda.fixtures import Foreign, has_gpu, resident
+from tests.images import noise
+from tests.operators import OPERATORS
+
+pytestmark = pytest.mark.cuda
+
+OURS, THEIRS = 70, 80  # Stream handles.
+
+
+@pytest.fixture
+def host(cuda_device):
+    if has_gpu():
+        pytest.skip("a real driver keeps no log: test_libraries.py checks streams there")
+    return cuda_device
+
+
+@pytest.mark.parametrize("name", ["blur", "blur-wide", "bilateral-joint", "laplacian", "bgu"])
+def test_work_is_queued_on_the_images_stream_without_waiting(host, name):
+    options = {} if name.startswith("blur") else {"check_values": False}
+    call = OPERATORS[name].bind(noise(9, 12), wrap=lambda a: resident(a, OURS), **options)
+    host.log.clear()
+    result = call()
+    assert {stream for _, stream in host.log} == {OURS}
+    assert {"launch"} <= {what for what, _ in host.log} <= {"allocate", "clear", "upload", "launch"}
+    assert result.__cuda_array_interface__["stream"] == OURS
+
+
+def test_another_stream_is_waited_for_and_then_waits(host):
+    image, guide = resident(noise(9, 12), OURS), resident(noise(9, 12), THEIRS)
+    host.log.clear()
+    lg.bilateral_filter(image, guide=guide)
+    assert host.log[0] == (f"wait for {THEIRS}", OURS)
+    assert host.log[-1] == (f"wait for {OURS}", THEIRS)
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_memory_is_freed_without_the_garbage_collector(host, name):
+    call = OPERATORS[name].bind(noise(9, 12, 3, OPERATORS[name].types[0]), backend="cuda")
+    call()  # Compiling leaves cycles behind.
+    before = set(host.allocations)
+    gc.disable()
+    try:
+        call()
+        assert set(host.allocations) <= before
+    finally:
+        gc.enable()
+
+
+def test_small_levels_share_their_launches(host):
+    lg.local_laplacian(noise(40, 40), pyramid_levels=20, backend="cuda")
+    assert [what for what, _ in host.log].count("launch") == 4
+
+
+class Tensor:
+    """As much of a PyTorch tensor as lumagrid uses."""
+
+    is_cuda, requires_grad, device = True, False, SimpleNamespace(index=0)
+
+    def __init__(self, pixels):
+        self.array, self.shape = resident(pixels).array, pixels.shape
+        self.dtype = f"torch.{pixels.dtype}"
+
+    def data_ptr(self):
+        return self.array.address
+
+    def stride(self):
+        return [stride // self.array.dtype.itemsize for stride in self.array.strides]
+
+    def new_empty(self, shape, dtype):
+        return Tensor(np.empty(shape, dtype))
+
+
+class CupyArray(Foreign):
+    device = type("Device", (nullcontext,), {"id": 0})()
+
+    def __init__(self, pixels):
+        super().__init__(resident(pixels).array)
+
+
+LIBRARIES = {
+    "torch": SimpleNamespace(
+        Tensor=Tensor,
+        uint16=np.uint16,
+        cuda=SimpleNamespace(current_stream=lambda device: SimpleNamespace(cuda_stream=OURS)),
+    ),
+    "cupy": SimpleNamespace(
+        ndarray=CupyArray,
+        empty=lambda shape, dtype: CupyArray(np.empty(shape, dtype)),
+        cuda=SimpleNamespace(get_current_stream=lambda: SimpleNamespace(ptr=OURS)),
+    ),
+}
+
+
+@pytest.mark.parametrize(("library", "kind"), [("torch", Tensor), ("cupy", CupyArray)])
+def test_imitations_of_libraries_get_their_own_kind_on_their_stream(
+    host, monkeypatch, library, kind
+):
+    monkeypatch.setitem(sys.modules, library, LIBRARIES[library])
+    image = noise(9, 12, 3, "uint16")
+    result = lg.box_blur(kind(image))
+    assert type(result) is kind
+    assert host.log[-1] == ("launch", OURS)
+    assert np.array_equal(result.array.to_host(), lg.box_blur(image, backend="reference"))
+
+
+def test_the_timing_table_has_a_row_for_each_case(host, monkeypatch):
+    monkeypatch.setattr(gpu_timings, "REPEATS", 1)
+    monkeypatch.setattr(gpu_timings, "BACKLOG_BYTES", 64)
+    rows = list(gpu_timings.rows(16, 24))
+    assert len(rows) == len(gpu_timings.CASES) + 4 * len(gpu_timings.BLUR_TILES)
+    assert ("copy", 1) in host.log
