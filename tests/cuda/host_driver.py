@@ -49,7 +49,7 @@ class Guarded:
 
 
 class HostDriver:
-    """Has the functions of `cuda.bindings.driver` that lumagrid calls, under `_` for `cu`."""
+    """The functions of `cuda.bindings.driver` that lumagrid calls: `_Init` is `cuInit`."""
 
     def __init__(self):
         self.sources = {}  # The IR of each kernel, by its entry point.

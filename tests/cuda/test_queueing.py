@@ -1,4 +1,4 @@
-"""What is asked of the driver, and on which stream. These read the stand-in's log, GPU or not."""
+"""What is asked of the driver, and on which stream, as the log of its stand-in shows."""
 
 import gc
 import sys
