@@ -5,6 +5,7 @@ from lumagrid._bgu import bgu_apply, bgu_fit, bgu_upsample
 from lumagrid._bilateral import bilateral_filter
 from lumagrid._blur import box_blur
 from lumagrid._curves import paris_curve
+from lumagrid._files import Picture, read, write
 from lumagrid._laplacian import local_laplacian
 from lumagrid._model import BGUModel
 from lumagrid._normalize import normalize
@@ -16,6 +17,7 @@ __version__ = "0.1.0"
 __all__ = [
     "BGUModel",
     "BackendUnavailableError",
+    "Picture",
     "bgu_apply",
     "bgu_fit",
     "bgu_upsample",
@@ -24,5 +26,7 @@ __all__ = [
     "local_laplacian",
     "normalize",
     "paris_curve",
+    "read",
     "tone_map",
+    "write",
 ]
