@@ -1,0 +1,42 @@
+"""The `lumagrid` command."""
+
+import warnings
+from collections.abc import Sequence
+
+import click
+
+import lumagrid as lg
+from lumagrid._cli import demo, filters, machine, messages, normalize
+
+_INTERRUPTED = 130  # As shells report it.
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(lg.__version__, prog_name="lumagrid")
+def command() -> None:
+    """Fast edge-aware filters for image files and folders of them."""
+
+
+for each in (*filters.COMMANDS, normalize.normalize, demo.demo, machine.info, machine.warmup):
+    command.add_command(each)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command, with each error and warning as one line, and return its exit status."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("always", category=UserWarning, module="lumagrid")
+        warnings.showwarning = messages.show_warning
+        try:
+            return command.main(arguments, "lumagrid", standalone_mode=False) or 0
+        except click.exceptions.NoArgsIsHelpError as error:
+            error.show()
+            return error.exit_code
+        except click.ClickException as error:
+            messages.say("error", error.format_message())
+            return error.exit_code
+        except click.Abort:
+            messages.say("error", "interrupted")
+            return _INTERRUPTED
+        except (*messages.FILE_FAULTS, lg.BackendUnavailableError) as error:
+            messages.say("error", messages.explain(error))
+            return 1

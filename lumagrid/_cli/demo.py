@@ -1,0 +1,113 @@
+"""The command that shows all five operators on a photograph."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from importlib import resources
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+import numpy as np
+
+import lumagrid as lg
+from lumagrid import _places
+from lumagrid._cli import light
+from lumagrid._cli.filters import save
+from lumagrid._files.pixels import as_type
+
+_SHRINK = 8
+_TIMED_RUNS = 5
+_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+class _Act(NamedTuple):
+    name: str
+    run: Callable[..., np.ndarray]  # Takes `backend`.
+    show: Callable[[np.ndarray], np.ndarray] = np.asarray
+
+
+@click.command()
+@click.option(
+    "--out",
+    default="lumagrid-demo",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder for the pictures. Those of an earlier demo are replaced.",
+)
+def demo(out: Path) -> None:
+    """Run all five operators on a photograph, with before-and-after pictures."""
+    out.mkdir(parents=True, exist_ok=True)
+    with resources.as_file(resources.files("lumagrid._cli") / "dandelions.jpg") as path:
+        photo = lg.read(path)
+    height, width, _ = photo.pixels.shape
+    click.echo(f"Dandelions by Clemens Engelhardt (CC0), {width}×{height}, 8-bit RGB")
+    for act in _acts(photo.pixels):
+        result = _first_run(act)
+        seconds = min(_time(act) for _ in range(_TIMED_RUNS))
+        distance = _distance(result, act.run(backend="reference"))
+        save(
+            out / f"{act.name}.jpg", light.side_by_side(photo, lg.Picture(pixels=act.show(result)))
+        )
+        click.echo(f"{act.name:17}{1000 * seconds:8.2f} ms   {distance}")
+    click.echo(f"Before-and-after pictures are in {out}")
+
+
+def _acts(photo: np.ndarray) -> list[_Act]:
+    small = _shrink(photo)
+    return [
+        _Act("box_blur", partial(lg.box_blur, photo, 9)),
+        _Act("bilateral_filter", partial(lg.bilateral_filter, photo)),
+        _Act("local_laplacian", partial(lg.local_laplacian, photo)),
+        _Act("bgu_upsample", partial(lg.bgu_upsample, small, _evening(small), photo)),
+        _Act("normalize", partial(lg.normalize, photo, _IMAGENET_MEAN, _IMAGENET_STD), _two_sigmas),
+    ]
+
+
+def _shrink(photo: np.ndarray) -> np.ndarray:
+    height, width, _ = photo.shape
+    blocks = photo.reshape(height // _SHRINK, _SHRINK, width // _SHRINK, _SHRINK, 3)
+    return as_type(blocks.mean(axis=(1, 3)) / 255, "uint8")
+
+
+def _evening(small: np.ndarray) -> np.ndarray:
+    """An edit for guided upsampling to learn: warm light that fades towards the corners."""
+    y, x = np.meshgrid(*(np.linspace(-1, 1, side) for side in small.shape[:2]), indexing="ij")
+    vignette = 1.15 - 0.3 * (x**2 + y**2)
+    return as_type((small / 255) ** np.array([0.8, 1.15, 1.5]) * vignette[..., None], "uint8")
+
+
+def _two_sigmas(normalized: np.ndarray) -> np.ndarray:
+    """Two standard deviations below the mean as black, and two above it as white."""
+    return normalized[..., :3] / 4 + 0.5
+
+
+def _first_run(act: _Act) -> np.ndarray:
+    """Run once, and say so if Numba has to compile."""
+    events = _places.load("numba.core.event")
+
+    class Announcer(events.Listener):  # type: ignore[name-defined]
+        announced = False
+
+        def on_start(self, event: Any) -> None:
+            if not self.announced:
+                self.announced = True
+                click.echo(f"{act.name:17}compiling for this CPU; later runs use the cache")
+
+        def on_end(self, event: Any) -> None:
+            """Numba requires this method, but only the start is news."""
+
+    with events.install_listener("numba:compile", Announcer()):
+        return act.run(backend="cpu")
+
+
+def _time(act: _Act) -> float:
+    start = time.perf_counter()
+    act.run(backend="cpu")
+    return time.perf_counter() - start
+
+
+def _distance(result: np.ndarray, reference: np.ndarray) -> str:
+    largest = np.abs(result.astype(np.float32) - reference).max()
+    unit = "/255" if result.dtype == np.uint8 else ""
+    return f"at most {largest:.3g}{unit} from the reference"

@@ -1,0 +1,74 @@
+"""The commands that report on this machine and get it ready."""
+
+import platform
+from importlib import metadata
+
+import click
+import numpy as np
+
+import lumagrid as lg
+from lumagrid import _checks, _places
+from lumagrid._files.pixels import as_type
+
+_TINY = 24
+_MEGAPIXEL = (1024, 1024, 3)  # Smaller images are not worth threads, and never reach the driver.
+
+
+@click.command()
+def info() -> None:
+    """Show the back ends, vector width, threads and cache folder."""
+    facts = {
+        "lumagrid": lg.__version__,
+        "python": platform.python_version(),
+        **{name.lower(): metadata.version(name) for name in ("NumPy", "Numba", "OpenImageIO")},
+        "back end cpu": "available",
+        "back end reference": "available",
+        "back end cuda": _cuda_status(),
+        **_places.load("kernels_cpu.runtime").describe(),
+    }
+    width = max(map(len, facts))
+    for name, fact in facts.items():
+        click.echo(f"{name:{width}}  {fact}")
+
+
+def _cuda_status() -> str:
+    try:
+        lg.box_blur(np.zeros((1, 1), np.uint8), backend="cuda")
+    except lg.BackendUnavailableError as error:
+        return f"unavailable: {error}"
+    return "available"
+
+
+@click.command()
+def warmup() -> None:
+    """Compile the CPU kernels ahead of time, as for a container image."""
+    for dtype in sorted(_checks.PIXEL_TYPES, key=lambda each: each.num):
+        click.echo(f"Compiling for {dtype}")
+        for channels in range(1, 5):
+            _call_everything(_noise((_TINY, _TINY, channels), dtype))
+    click.echo("Compiling for threads")
+    _call_everything(_noise(_MEGAPIXEL, np.dtype(np.uint8)))
+    click.echo("Ready")
+
+
+def _noise(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    return as_type(np.random.default_rng(0).random(shape), dtype)
+
+
+def _call_everything(image: np.ndarray) -> None:
+    channels = image.shape[2]
+    lg.box_blur(image, 3)
+    lg.box_blur(image, 5)
+    if image.dtype == np.uint16:
+        lg.box_blur(image, 3, arithmetic="halide")
+    lg.bilateral_filter(image)
+    lg.local_laplacian(image)
+    lg.tone_map(image)
+    small = image[:_TINY, :_TINY].copy()
+    for other in range(1, 5):
+        companion = _noise((_TINY, _TINY, other), image.dtype)
+        lg.bilateral_filter(small, guide=companion)
+        lg.bgu_upsample(small, companion, image)
+    if channels == 3:
+        for outputs in (3, 4):
+            lg.normalize(image, channels=outputs)

@@ -1,0 +1,166 @@
+"""Folders, bad files, collisions and Ctrl-C."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+from numpy.testing import assert_array_equal
+
+import lumagrid as lg
+from tests.files.others import load, sample, save
+from tests.images import noise
+
+
+def listing(folder):
+    return sorted(os.listdir(folder))
+
+
+def test_a_bad_file_does_not_stop_the_rest(run):
+    for name in ("a.png", "c.JPG", "deeper/d.png"):
+        save(f"in/{name}", sample())
+    for name in ("b.png", "notes.txt", "._a.png"):
+        Path("in", name).write_text("not a picture")
+    outcome = run("blur in missing.png -o out")
+    note, bad, missing, total = outcome.err.splitlines()
+    assert outcome.status == 1
+    assert note.endswith("deeper, notes.txt")
+    assert "b.png: it is damaged" in bad
+    assert missing == "error: missing.png: No such file or directory"
+    assert total == "error: 2 of 4 files failed"
+    assert listing("out") == ["a.png", "c.JPG"]
+
+
+def test_the_output_may_be_inside_the_input(run):
+    save("in/a.png", sample())
+    for _ in range(2):
+        assert run("blur in -o in/out --overwrite --format tif").status == 0
+    assert listing("in/out") == ["a.tif"]
+
+
+@pytest.mark.parametrize(
+    ("line", "existing"),
+    [
+        ("blur a.png -o b.png", "b.png"),
+        ("blur a.png -o .", "a.png"),
+        ("blur a.png -o b.png --compare", "b-compare.jpg"),
+        ("normalize a.png -o b.npy", "b.npy"),
+    ],
+)
+def test_nothing_is_overwritten_unasked(run, line, existing):
+    Path(existing).write_text("precious")
+    save("a.png", sample())
+    before = Path(existing).read_bytes()
+    assert "--overwrite" in run(line).err
+    assert Path(existing).read_bytes() == before
+    assert run(f"{line} --overwrite").status == 0
+    assert Path(existing).read_bytes() != before
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "options"),
+    [
+        ("x/a.png", "y/a.png", ""),
+        ("x/a.png", "y/A.PNG", ""),
+        ("x/\u00e9.png", "y/e\u0301.png", ""),
+        ("a.png", "a.jpg", "--format tif"),
+        ("a.png", "a.jpg", "--compare"),
+        ("a.jpg", "a-compare.jpg", "--compare"),
+    ],
+)
+def test_collisions_are_refused_before_any_work(run, first, second, options):
+    save(first, sample())
+    save(second, sample())
+    outcome = run(f"blur {first} {second} -o out --overwrite {options}")
+    assert outcome.status == 2
+    assert "would both be written" in outcome.err
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("blur in -o out --size 4", "size must be odd"),
+        ("blur in -o out --size 65536", "from 1 to 65535"),
+        ("smooth in -o out --sigma-color 0", "sigma_color"),
+        ("enhance in -o out --detail much", "--detail"),
+        ("blur in -o out.png", "name a folder"),
+        ("blur in/a.png -o out.bmp", "must end in"),
+        ("blur in/a.png -o out.png --format jpg", "contradicts"),
+        ("normalize in -o out.png", ".npy"),
+        ("normalize in -o out.npy --mean 1,2", "one number or three"),
+        ("blur in", "--output"),
+    ],
+)
+def test_a_bad_command_is_one_line(run, line, cause):
+    save("in/a.png", sample())
+    save("in/b.png", sample())
+    outcome = run(line)
+    (message,) = outcome.err.splitlines()
+    assert outcome.status == 2
+    assert cause in message
+    assert listing(".") == ["in"]
+
+
+def test_floats_out_of_range_name_the_option(run):
+    save("in.tif", 255 * sample(3, "float32"))
+    assert "--value-range LOW HIGH" in run("smooth in.tif -o out.tif").err
+    assert run("smooth in.tif -o out.tif --value-range 0 255").status == 0
+
+
+@pytest.mark.parametrize("fault", [MemoryError(), lg.BackendUnavailableError("the device failed")])
+def test_a_failed_operator_writes_no_file(run, monkeypatch, fault):
+    def fail(*_, **__):
+        raise fault
+
+    save("in.png", sample())
+    monkeypatch.setattr("lumagrid._reference.box_blur", fail)
+    outcome = run("blur in.png -o out.png --backend reference")
+    assert (outcome.status, len(outcome.err.splitlines())) == (1, 1)
+    assert listing(".") == ["in.png"]
+
+
+def test_the_next_file_is_decoded_while_one_is_computed(run, monkeypatch):
+    save("in/a.png", sample())
+    save("in/b.png", sample())
+    read, second_is_read = lg.read, threading.Event()
+
+    def watched_read(path):
+        if path.name == "b.png":
+            second_is_read.set()
+        return read(path)
+
+    monkeypatch.setattr(lg, "read", watched_read)
+    overlaps = []
+    monkeypatch.setattr(lg, "write", lambda *_, **__: overlaps.append(second_is_read.wait(20)))
+    run("blur in -o out")
+    assert overlaps == [True, True]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
+def test_ctrl_c_leaves_only_whole_files():
+    pixels = noise(1000, 1000, 3, "uint8")
+    for index in range(12):
+        save(f"in/{index}.tif", pixels)
+    Path("out").mkdir()
+    line = "-m lumagrid blur in -o out --format png --size 1 --backend reference"
+    with subprocess.Popen(
+        [sys.executable, *line.split()],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as child:
+        while child.poll() is None and not (
+            len(listing("out")) > 1 and listing("out")[0][0] == "."
+        ):
+            pass
+        child.send_signal(signal.SIGINT)
+        assert child.communicate()[1].strip() == "error: interrupted"
+    assert child.returncode == 130
+    assert 1 <= len(listing("out")) < 12
+    for name in listing("out"):
+        assert not name.startswith(".")
+        assert_array_equal(load(f"out/{name}"), pixels)
