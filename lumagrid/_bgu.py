@@ -14,7 +14,7 @@ from lumagrid._places import Host, Result, choose_place, is_lazy
 PRIORS = ("global", "identity")
 MIN_REGULARIZATION = 1e-9
 # Chosen with bench/bgu_quality.py.
-CELL_SIZE, INTENSITY_BINS, REGULARIZATION, PRIOR = 4, 8, 0.01, "global"
+CELL_SIZE, INTENSITY_BINS, REGULARIZATION, PRIOR = 4, 8, 1e-4, "global"
 
 _FLOAT32 = np.dtype(np.float32)
 _BAD_SOURCE, _BAD_TARGET = 1, 2  # Bits of the kernels' answer; the third is the weights'.

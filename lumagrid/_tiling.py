@@ -36,7 +36,8 @@ class Lazy:
         if np.isnan(array.shape).any():
             raise ValueError(f"{name} has chunks of unknown size: call compute_chunk_sizes()")
         native = choose_place("cpu", None).take(name, np.empty(0, array.dtype)).dtype
-        return array.astype(native)
+        chunks = tuple(tuple(filter(None, sizes)) or (0,) for sizes in array.chunks)
+        return array.astype(native).rechunk(chunks)
 
     def map_tiles(
         self,
@@ -153,6 +154,9 @@ def _map_blocks(
 ) -> Any:
     import dask.array
 
+    shape = tuple(map(sum, chunks))
+    if 0 in shape:
+        return dask.array.zeros(shape, dtype=dtype, chunks=chunks)
     meta = np.empty((0,) * len(chunks), dtype)
     label = "lumagrid-" + named.func.__module__.rpartition("_")[2]
     name = f"{label}-{dask.base.tokenize(task, *arguments)}"
@@ -170,8 +174,6 @@ def _run_with_halo(
 ) -> Any:
     row, column = block_id[_ROWS], block_id[_COLUMNS]
     top, left = halo * (row > 0), halo * (column > 0)
-    if tiles[0].size == 0:
-        return np.empty((*tiles[0].shape[:_ROWS], rows[row], columns[column], tiles[0].shape[-1]))
     # Copied, so that the halo's memory is freed.
     return function(*tiles)[..., top : top + rows[row], left : left + columns[column], :].copy()
 

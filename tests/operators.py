@@ -1,7 +1,7 @@
 """The table of operators that drives the oracle tests and the benchmarks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -65,6 +65,9 @@ class Operator:
     def __call__(self, image, layout="interleaved", **options):
         """The result, with its channels last again."""
         return np.moveaxis(self.bind(image, layout, **options)(), LAYOUTS[layout][1], -1)
+
+    def with_arrays(self, arrays):
+        return replace(self, arrays=lambda _: arrays)
 
     def example_channels(self):
         return 3 if 3 in self.channels else self.channels[0]

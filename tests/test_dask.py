@@ -1,0 +1,170 @@
+"""A Dask array gives the whole image's result, however it is chunked and wherever it runs."""
+
+import os
+from functools import partial
+
+import numpy as np
+import pytest
+
+import lumagrid as lg
+from kernels_cpu import runtime
+from tests.images import noise, photo
+from tests.operators import OPERATORS, assert_close
+
+da = pytest.importorskip("dask.array")
+distributed = pytest.importorskip("distributed")
+
+NAMES = [
+    "blur",
+    "blur-halide",
+    "blur-wide",
+    "bilateral",
+    "bilateral-joint",
+    "laplacian-paris",
+    "bgu",
+    "normalize",
+]
+CHUNKS = {
+    "uneven": ((5, 140, 1, 155), (200, 3, 130), (1, 2)),
+    "below the halo": (23, 111, 3),
+    "whole": -1,
+}
+
+
+def scene(height=301, width=333, dtype="float32"):
+    """A ramp with a bright patch, over a photograph."""
+    ramp = np.linspace(0, 0.4, width, dtype=np.float32)[:, None]
+    image = 0.4 * photo(height, width) + ramp
+    image[120:150, 110:210] = 1
+    return image if dtype == "float32" else (image * 65535).astype(dtype)
+
+
+def check(name, image, chunks, layout="interleaved", **options):
+    operator = OPERATORS[name]
+    call = operator.bind(image, layout, **options)
+    expected = call()
+    if call.args:
+        lazy = call.func(da.from_array(call.args[0], chunks), **call.keywords)
+    else:
+        lazy = call(image=da.from_array(call.keywords["image"], chunks))
+    assert isinstance(lazy, da.Array)
+    assert (lazy.shape, lazy.dtype) == (expected.shape, expected.dtype)
+    assert_close(lazy.compute(), expected, min(operator.tolerance, 1e-6))
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
+    with distributed.LocalCluster(processes=True, **options) as workers:
+        yield workers
+
+
+@pytest.fixture(params=["threads", "processes"])
+def scheduler(request):
+    if request.param == "threads":
+        yield None
+    else:
+        with distributed.Client(request.getfixturevalue("cluster")) as client:
+            yield client
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_any_chunks(scheduler, name):
+    for chunks in CHUNKS.values():
+        check(name, scene(dtype=OPERATORS[name].types[-2:][0]), chunks)
+
+
+@pytest.mark.parametrize("name", ["laplacian", "tone-map"])
+def test_eight_pyramid_levels(scheduler, name):
+    check(name, scene(2001, 3500)[..., :1], (700, 300, 1))
+
+
+@pytest.mark.parametrize(
+    "name", ["blur", "bilateral", "laplacian-paris", "tone-map", "bgu", "normalize"]
+)
+def test_batches_with_channels_first(scheduler, name):
+    batch = np.stack([scene(170, 150) * scale for scale in (1, 0.5, 0.1)])
+    check(name, batch, ((2, 1), 1, 60, 70), "planar")
+
+
+@pytest.mark.parametrize("mode", ["nearest", "reflect", "mirror", "valid"])
+@pytest.mark.parametrize("size", [1, 3, 41])
+def test_blur_borders_of_a_grey_image(mode, size):
+    image = noise(181, 161, 1, "uint16")[..., 0]
+    lazy = lg.box_blur(da.from_array(image, 20), size, mode=mode)
+    np.testing.assert_array_equal(lazy.compute(), lg.box_blur(image, size, mode=mode))
+
+
+def test_other_channel_counts_and_empty_arrays():
+    image = scene()
+    model = lg.bgu_fit(image[::4, ::4], image[::4, ::4, 0] ** 2)
+    lazy = lg.bgu_apply(model, da.from_array(image, ((100, 0, 201), 77, 3)))
+    np.testing.assert_allclose(lazy.compute(), lg.bgu_apply(model, image), atol=1e-6)
+    for function in (lg.box_blur, lg.bilateral_filter, lg.local_laplacian, lg.tone_map):
+        result = function(da.zeros((0, 9, 9, 3), dtype="f4")).compute()
+        assert (result.shape, result.dtype) == ((0, 9, 9, 3), "f4")
+
+
+def test_nothing_runs_before_it_is_asked_for():
+    def explode(block):
+        raise AssertionError("computed")
+
+    lazy = da.zeros((64, 64, 3), dtype="f4").map_blocks(explode, meta=np.empty((0, 0, 0), "f4"))
+    apply = partial(lg.bgu_apply, lg.bgu_fit(photo(8, 8), photo(8, 8)))
+    for function in (
+        lg.box_blur,
+        lg.bilateral_filter,
+        lg.local_laplacian,
+        lg.tone_map,
+        apply,
+        lg.normalize,
+    ):
+        result = function(lazy)
+        with pytest.raises(AssertionError, match="computed"):
+            result.compute()
+
+
+def test_mistakes_are_refused_at_once_and_bad_values_later():
+    lazy = da.full((64, 64), 255.0)
+    with pytest.raises(ValueError, match="sigma_color"):
+        lg.bilateral_filter(lazy, 8, 0)
+    with pytest.raises(ValueError, match="out cannot"):
+        lg.box_blur(lazy, out=np.empty((64, 64)))
+    with pytest.raises(TypeError, match="compute"):
+        lg.bgu_fit(lazy, lazy)
+    with pytest.raises(TypeError, match="astype"):
+        lg.box_blur(lazy.astype(int))
+    with pytest.raises(ValueError, match="value_range"):
+        lg.bilateral_filter(lazy).compute()
+
+
+def test_tasks_use_one_thread_each(monkeypatch):
+    asked = []
+    monkeypatch.setattr(runtime, "thread_count", lambda: asked.append(True) or 1)
+    image = scene(600, 600)
+    lg.bilateral_filter(da.from_array(image, 300)).compute()
+    assert not asked
+    lg.bilateral_filter(image)
+    assert asked
+
+
+def _die_once(block, marker, block_id=None):
+    if block_id[:2] == (1, 1) and not marker.exists():
+        marker.touch()
+        os._exit(1)
+    return block
+
+
+def test_a_worker_is_lost_midway(cluster, tmp_path):
+    image, marker = scene(500, 500), tmp_path / "died"
+    smooth = lg.bilateral_filter(da.from_array(image, (128, 128, 3)))
+    fatal = smooth.map_blocks(_die_once, marker, meta=smooth._meta)
+    with distributed.Client(cluster):
+        result = lg.local_laplacian(fatal, pyramid_levels=4).compute()
+    assert marker.exists()
+    assert_close(result, lg.local_laplacian(lg.bilateral_filter(image), pyramid_levels=4), 1e-6)
