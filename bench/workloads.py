@@ -43,11 +43,15 @@ def workload(
     channels: int | None = None,
     layout: str = "interleaved",
     noisy: bool = False,
+    ratio: int = 8,
     **options: Any,
 ) -> Callable[[], np.ndarray]:
     """A call of one row of the operator table, compiled, and with its result allocated."""
     native_type, native_channels = NATIVE.get(name, ("float32", 3))
     form = (channels or native_channels, dtype or native_type)
     image = noise(*size, *form) if noisy else picture(size, *form)
-    call = OPERATORS[name].bind(image, layout, **options)
+    operator = OPERATORS[name]
+    if "source" in operator.arrays(image[:1, :1]):
+        operator = operator.with_arrays(operator.arrays(image, shrink=(ratio, ratio)))
+    call = operator.bind(image, layout, **options)
     return partial(call, out=call())

@@ -1,9 +1,9 @@
 """Applying the maps of guided upsampling. `bgu_fit` makes them.
 
 Threads take bands of rows, in strips. For each row, the nodes are first interpolated along y into
-a table that stays in cache. Then the lanes hold not pixels but one pixel's four outputs in its two
-bins, so a coefficient is a plain load whatever the number of bins and whatever the picture. More
-than four outputs take more groups of four.
+a table that stays in cache. The lanes hold pixels of one cell. Neighbours are mostly alike, so
+instead of looking up each pixel's bins, a vector visits the few bins that any of its pixels is
+next to, and each pixel weighs a bin by its distance. A coefficient is then one broadcast load.
 """
 
 import math
@@ -14,7 +14,7 @@ import numpy as np
 from numba import float32, int32
 
 from kernels_cpu.bgu_fit import bgu_fit
-from kernels_cpu.common import BGU_LUMA, blend_rows, clamp_unit, luma
+from kernels_cpu.common import BGU_LUMA, blend_rows, clamp_unit, copy, luma
 from kernels_cpu.compiling import inline, routine
 from kernels_cpu.records import Double
 from kernels_cpu.rows import (
@@ -33,23 +33,20 @@ from kernels_cpu.simd import (
     Floats,
     Ints,
     Vector,
+    absolute,
     convert,
-    gather,
-    iota,
-    lerp,
+    largest,
     load,
-    load_lanes,
-    minimum,
+    maximum,
+    splat,
     store,
 )
 from kernels_cpu.tiles import Stage, Tile, round_up
 
 __all__ = ["bgu_apply", "bgu_fit"]
 
-GROUP = 4  # Outputs.
-_BOTH_BINS = 2 * GROUP
-_STRIP = 2048
-_TABLE_FLOATS = 8192
+_STRIP = 512
+_TABLE_FLOATS = 2048  # Three tables and the planes share the first-level cache.
 
 
 class Job(NamedTuple):
@@ -65,22 +62,22 @@ class Job(NamedTuple):
     left: int
     y_step: Double
     x_step: Double
-    table_pitch: int
     pitch: int
 
 
 class Scratch(NamedTuple):
     planes: Floats
     results: Floats
-    nodes: Ints  # For each column, where the node to its left starts in a table.
     x_fractions: Floats
-    offsets: Ints
-    z_fractions: Floats
-    upper: Floats  # For each group, a table of (node, term, bin, output).
+    depths: Floats
+    # For each vector of a row: its first pixel, its left node in the table, and its bins.
+    starts: Ints
+    nodes: Ints
+    lowest: Ints
+    highest: Ints
+    upper: Floats
     lower: Floats
     table: Floats
-    both_bins: Floats
-    ramp: Ints
 
 
 def bgu_apply(
@@ -95,72 +92,53 @@ def bgu_apply(
     check: bool,
 ) -> int:
     outputs, terms = maps.shape[4:]
-    plan, pitches = _plan(image.shape[:3], maps.shape[2:], step[1])
+    plan, pitch = _plan(image.shape[:3], maps.shape[2:], step[1])
     pixels = reading(image, terms - 1, value_range, check)
     result = writing(out, outputs, result_range, clip, alpha_from=image)
-    faults = plan.run(Job(pixels, result, address(maps), *maps.shape[:5], *origin, *step, *pitches))
+    faults = plan.run(Job(pixels, result, address(maps), *maps.shape[:5], *origin, *step, pitch))
     restore_alpha(image, out, outputs)
     return faults
 
 
 @lru_cache(maxsize=64)
-def _plan(
-    size: tuple[int, ...], grid: tuple[int, ...], x_step: float
-) -> tuple[Plan, tuple[int, int]]:
+def _plan(size: tuple[int, ...], grid: tuple[int, ...], x_step: float) -> tuple[Plan, int]:
     images, height, width = size
     columns, depth, outputs, terms = grid
-    groups, node_size = math.ceil(outputs / GROUP), terms * depth * GROUP
+    node_size = depth * outputs * terms
     fitting = int(_TABLE_FLOATS / node_size / x_step)
-    strip = round_up(min(max(fitting, 64), _STRIP, width), 16)
+    strip = round_up(min(max(fitting, 128), _STRIP, width), 16)
     pitch = padded(strip)
-    table_pitch = padded(min(math.ceil(strip * x_step) + 3, columns) * node_size)
-    scratch = Scratch(
-        4 * pitch,
-        (groups * GROUP + 1) * pitch,
-        *[pitch] * 4,
-        upper=groups * table_pitch,
-        lower=groups * table_pitch,
-        table=table_pitch,
-        both_bins=_BOTH_BINS * pitch,
-        ramp=LANES,
-    )
-    stage = Stage(height, width, strip, band=16)
-    return Plan(_apply_tile, (terms - 1,), images, scratch, stage), (table_pitch, pitch)
+    table = padded(min(math.ceil(strip * x_step) + 3, columns) * node_size)
+    scratch = Scratch(4 * pitch, (outputs + 1) * pitch, *[pitch] * 6, table, table, table)
+    constants = (terms - 1, 3 if outputs >= 3 else 1)
+    return Plan(
+        _apply_tile, constants, images, scratch, Stage(height, width, strip, band=16)
+    ), pitch
 
 
 @routine
-def _apply_tile(job: Job, scratch: Scratch, tile: Tile, colours: int) -> int:
+def _apply_tile(job: Job, scratch: Scratch, tile: Tile, colours: int, group: int) -> int:
     count, pitch = tile.right - tile.left, job.pitch
-    node_size = (colours + 1) * job.depth * GROUP
+    node_size = job.depth * job.outputs * (colours + 1)
     first = _locate(job.left + tile.left, job.x_step, job.columns)[0]
-    nodes = _locate(job.left + tile.right - 1, job.x_step, job.columns)[0] + 2 - first
-    for x in range(count + LANES):
-        node, scratch.x_fractions[x] = _locate(job.left + tile.left + x, job.x_step, job.columns)
-        scratch.nodes[x] = min(node - first, nodes - 2) * node_size
-
-    faults, staged = 0, -1
+    last = _locate(job.left + tile.right - 1, job.x_step, job.columns)[0] + 1
+    table_size = (last + 1 - first) * node_size
+    vectors = _cut_into_vectors(job, scratch, tile, first, node_size)
+    faults, copied = 0, -1
     for y in range(tile.top, tile.bottom):
         row, y_fraction = _locate(job.top + y, job.y_step, job.rows)
-        if row != staged:
-            start = (tile.image % job.fits * job.rows + row) * job.columns + first
-            _stage(job, start, nodes, scratch.upper, colours)
-            _stage(job, start + job.columns, nodes, scratch.lower, colours)
-            staged = row
+        if row != copied:  # Copied because the maps have no padding for a vector to run into.
+            node = (tile.image % job.fits * job.rows + row) * job.columns + first
+            copy(job.maps + node * node_size, scratch.upper, table_size)
+            copy(job.maps + (node + job.columns) * node_size, scratch.lower, table_size)
+            copied = row
         faults |= read_row(job.image, tile.image, y, tile.left, count, scratch.planes, pitch)
-        for x in range(0, count, LANES):
-            z = clamp_unit(luma(scratch.planes + x, pitch, colours, BGU_LUMA)) * (job.depth - 1)
-            below = minimum(convert(z, int32), job.depth - 2)
-            store(scratch.offsets + x, load(scratch.nodes + x) + below * GROUP)
-            store(scratch.z_fractions + x, z - convert(below, float32))
-        for output in range(0, job.outputs, GROUP):
-            table = output // GROUP * job.table_pitch
-            upper, lower = scratch.upper + table, scratch.lower + table
-            blend_rows(upper, lower, y_fraction, scratch.table, nodes * node_size)
-            _slice(job, scratch, scratch.results + output * pitch, count, colours)
+        blend_rows(scratch.upper, scratch.lower, y_fraction, scratch.table, table_size)
+        _find_bins(job, scratch, vectors, colours)
+        for output in range(0, job.outputs, group):
+            _slice(job, scratch, vectors, min(output, job.outputs - group), colours, group)
         if job.out.channels > job.outputs:
-            for x in range(0, count, LANES):
-                alpha = load(scratch.planes + colours * pitch + x)
-                store(scratch.results + job.outputs * pitch + x, alpha)
+            copy(scratch.planes + colours * pitch, scratch.results + job.outputs * pitch, count)
         write_row(job.out, tile.image, y, tile.left, count, scratch.results, pitch)
     return faults
 
@@ -174,42 +152,62 @@ def _locate(pixel: int, step: float, nodes: int) -> tuple[int, float]:
 
 
 @routine
-def _stage(job: Job, first: int, nodes: int, tables: Floats, colours: int) -> None:
-    """Rearrange a run of nodes from (bin, output, term) to each group's (term, bin, output)."""
-    terms, depth, outputs = colours + 1, job.depth, job.outputs
-    for output in range((outputs + GROUP - 1) // GROUP * GROUP):
-        table = tables + output // GROUP * job.table_pitch + output % GROUP
-        # Lanes beyond the last output repeat it.
-        maps = job.maps + (first * depth * outputs + min(output, outputs - 1)) * terms
-        for node in range(nodes):
-            for z in range(depth):
-                for term in range(terms):
-                    value = maps[(node * depth + z) * outputs * terms + term]
-                    table[((node * terms + term) * depth + z) * GROUP] = value
+def _cut_into_vectors(job: Job, scratch: Scratch, tile: Tile, first: int, node_size: int) -> int:
+    """Start a vector at each cell's edge. What one computes past its cell, the next overwrites."""
+    vectors, start, current = 0, 0, -1
+    for x in range(tile.right - tile.left):
+        node, scratch.x_fractions[x] = _locate(job.left + tile.left + x, job.x_step, job.columns)
+        if node != current or x == start + LANES:
+            scratch.starts[vectors], scratch.nodes[vectors] = x, (node - first) * node_size
+            vectors, start, current = vectors + 1, x, node
+    return vectors
 
 
 @inline
-def _slice(job: Job, scratch: Scratch, results: Floats, count: int, colours: int) -> None:
-    pitch, term_size = job.pitch, job.depth * GROUP
-    for x in range(count):
-        left = scratch.table + scratch.offsets[x]
-        right = left + (colours + 1) * term_size
-        pixel = scratch.planes + x
-        at_left = _affine(left, term_size, pixel, pitch, colours)
-        at_right = _affine(right, term_size, pixel, pitch, colours)
-        store(scratch.both_bins + x * _BOTH_BINS, lerp(at_left, at_right, scratch.x_fractions[x]))
-    store(scratch.ramp, iota() * _BOTH_BINS)
-    for x in range(0, count, LANES):
-        low = gather(scratch.both_bins + x * _BOTH_BINS, scratch.ramp, GROUP)
-        high = gather(scratch.both_bins + x * _BOTH_BINS + GROUP, scratch.ramp, GROUP)
-        z_fraction = load(scratch.z_fractions + x)
-        for output in range(GROUP):
-            store(results + output * pitch + x, lerp(low[output], high[output], z_fraction))
+def _find_bins(job: Job, scratch: Scratch, vectors: int, colours: int) -> None:
+    """Done ahead of the slice, so that the length of its inner loop is known early."""
+    for vector in range(vectors):
+        x = scratch.starts[vector]
+        z = clamp_unit(luma(scratch.planes + x, job.pitch, colours, BGU_LUMA)) * (job.depth - 1)
+        store(scratch.depths + x, z)
+        below = convert(z, int32)
+        scratch.lowest[vector] = -largest(0 - below)
+        scratch.highest[vector] = min(largest(below) + 1, job.depth - 1)
 
 
 @inline
-def _affine(node: Floats, term_size: int, pixel: Floats, pitch: int, colours: int) -> Vector:
-    result = load_lanes(node + colours * term_size, _BOTH_BINS)
-    for colour in range(colours):
-        result += load_lanes(node + colour * term_size, _BOTH_BINS) * pixel[colour * pitch]
+def _slice(job: Job, scratch: Scratch, vectors: int, output: int, colours: int, group: int) -> None:
+    """Compute `group` outputs, which is 1 or 3, from number `output` on."""
+    pitch, terms = job.pitch, colours + 1
+    bin_size = job.outputs * terms
+    for vector in range(vectors):
+        x = scratch.starts[vector]
+        planes, step = scratch.planes + x, pitch if colours == 3 else 0
+        pixels = load(planes), load(planes + step), load(planes + 2 * step)
+        x_fraction, lowest = load(scratch.x_fractions + x), scratch.lowest[vector]
+        depth = load(scratch.depths + x)
+        left = scratch.table + scratch.nodes[vector] + lowest * bin_size + output * terms
+        first = second = third = splat(0, float32, LANES)
+        for z in range(lowest, scratch.highest[vector] + 1):
+            weight = maximum(1 - absolute(depth - z), 0)
+            right_weight = weight * x_fraction
+            right = left + job.depth * bin_size
+            for node, share in ((left, weight - right_weight), (right, right_weight)):
+                first += _affine(node, pixels, colours) * share
+                if group == 3:
+                    second += _affine(node + terms, pixels, colours) * share
+                    third += _affine(node + 2 * terms, pixels, colours) * share
+            left = left + bin_size
+        results = scratch.results + output * pitch + x
+        store(results, first)
+        if group == 3:
+            store(results + pitch, second)
+            store(results + 2 * pitch, third)
+
+
+@inline
+def _affine(coefficients: Floats, pixels: tuple[Vector, ...], colours: int) -> Vector:
+    result = pixels[0] * coefficients[0] + coefficients[colours]
+    if colours == 3:
+        result = pixels[2] * coefficients[2] + (pixels[1] * coefficients[1] + result)
     return result

@@ -7,7 +7,7 @@ and then one right-hand side for each output.
 from typing import NamedTuple
 
 from kernels_cpu.compiling import inline, routine
-from kernels_cpu.simd import LANES, Doubles, Ints, Vector, gather, maximum, store
+from kernels_cpu.simd import LANES, Doubles, Ints, Vector, columns, gather, maximum, store
 
 SIZE = 4
 
@@ -37,7 +37,7 @@ def solve(
     """
     factors = _factorise(moments, offsets, strength)
     for output in range(outputs):
-        b0, b1, b2, b3 = gather(moments + (SIZE + output) * SIZE, offsets, SIZE)
+        b0, b1, b2, b3 = columns(gather(moments + (SIZE + output) * SIZE, offsets, SIZE))
         prior = fallback + output * SIZE
         b0, b1 = b0 + strength * prior[0], b1 + strength * prior[1]
         b2, b3 = b2 + strength * prior[2], b3 + strength * prior[3]
@@ -48,10 +48,10 @@ def solve(
 
 @inline
 def _factorise(moments: Doubles, offsets: Ints, strength: float) -> Factors:
-    a00, a10, a20, a30 = gather(moments, offsets, SIZE)
-    _, a11, a21, a31 = gather(moments + SIZE, offsets, SIZE)
-    _, _, a22, a32 = gather(moments + 2 * SIZE, offsets, SIZE)
-    _, _, _, a33 = gather(moments + 3 * SIZE, offsets, SIZE)
+    a00, a10, a20, a30 = columns(gather(moments, offsets, SIZE))
+    _, a11, a21, a31 = columns(gather(moments + SIZE, offsets, SIZE))
+    _, _, a22, a32 = columns(gather(moments + 2 * SIZE, offsets, SIZE))
+    _, _, _, a33 = columns(gather(moments + 3 * SIZE, offsets, SIZE))
     # What elimination leaves of a Gram matrix's diagonal is negative only by rounding.
     inverse0 = 1 / (a00 + strength)
     l10, l20, l30 = a10 * inverse0, a20 * inverse0, a30 * inverse0

@@ -26,6 +26,7 @@ from kernels_cpu.simd import (
     Floats,
     Ints,
     Vector,
+    columns,
     convert,
     gather,
     lerp,
@@ -33,6 +34,7 @@ from kernels_cpu.simd import (
     load_lanes,
     minimum,
     splat,
+    spread,
     store,
     store_pixels,
     unfused_product,
@@ -41,6 +43,7 @@ from kernels_cpu.tiles import Stage, Tile, round_up
 
 RADIUS = 2  # Of the blur, in cells.
 TAPS = 2 * RADIUS + 1
+_SPREAD_LANES = 4 * LANES
 _GRID_ROW_FLOATS = 8192  # Nine such rows are in use, and fit a second-level cache of 512 KB.
 _MIN_STRIP_CELLS, _MAX_STRIP_PIXELS = 32, 2048
 _EXACT_SUMS = 256  # float32 sums of more values would drift, so large cells are summed in parts.
@@ -67,7 +70,7 @@ class Scratch(NamedTuple):
     z_fractions: Floats
     splat_nodes: Ints  # For each column, where its node starts in a grid row.
     slice_nodes: Ints
-    x_fractions: Floats
+    x_fractions: Floats  # Spread, to go with gathered runs.
     histogram: Floats
     blurred: Floats
     ring: Floats
@@ -109,7 +112,8 @@ def _plan(shape: tuple[int, ...], cell: int, sigma_color: float) -> tuple[Plan, 
     scratch = Scratch(
         (max(channels, groups * (terms - 1)) + 4) * pitch,
         terms * pitch,
-        *[pitch] * 5,
+        *[pitch] * 4,
+        x_fractions=4 * pitch,
         histogram=grid_row,
         blurred=grid_row,
         ring=TAPS * grid_row,
@@ -125,39 +129,41 @@ def _plan(shape: tuple[int, ...], cell: int, sigma_color: float) -> tuple[Plan, 
 def _filter_tile(job: Job, scratch: Scratch, tile: Tile, terms: int) -> int:
     cell, grid_row = job.cell, job.groups * job.grid_pitch
     first_column = tile.left // cell
-    columns = (tile.right - 1) // cell + 2 - first_column
+    across = (tile.right - 1) // cell + 2 - first_column
     first_row, last_row = tile.top // cell, (tile.bottom - 1) // cell + 1
-    _locate_columns(job, scratch, tile, columns, terms)
+    _locate_columns(job, scratch, tile, across, terms)
     faults = 0
     for row in range(first_row - RADIUS, last_row + RADIUS + 1):
-        faults |= _splat(job, scratch, tile, row, columns + 2 * RADIUS, terms)
+        faults |= _splat(job, scratch, tile, row, across + 2 * RADIUS, terms)
         done = row - RADIUS
         for start in range(0, grid_row, job.grid_pitch):
             newest = scratch.ring + row % TAPS * grid_row + start
-            _blur_along(scratch.blurred + start, job.node_size, newest, columns * job.node_size)
+            _blur_along(scratch.blurred + start, job.node_size, newest, across * job.node_size)
             if done >= first_row:
                 nodes = scratch.nodes + done % 2 * grid_row + start
-                _blur_ring(scratch.ring + start, grid_row, done, nodes, columns * job.node_size)
+                _blur_ring(scratch.ring + start, grid_row, done, nodes, across * job.node_size)
         if done > first_row:
             for y in range(max((done - 1) * cell, tile.top), min(done * cell, tile.bottom)):
-                _slice(job, scratch, tile, y, columns, terms)
+                _slice(job, scratch, tile, y, across, terms)
     return faults
 
 
 @routine
-def _locate_columns(job: Job, scratch: Scratch, tile: Tile, columns: int, terms: int) -> None:
+def _locate_columns(job: Job, scratch: Scratch, tile: Tile, across: int, terms: int) -> None:
     """Work out what depends on x alone. Lanes past the end of a row get a valid node."""
     cell = job.cell
-    for node in range(columns + 2 * RADIUS):
+    for node in range(across + 2 * RADIUS):
         for x in range(node * cell, (node + 1) * cell, LANES):
             store(
                 scratch.splat_nodes + x, splat(node * job.node_size + RADIUS * terms, int32, LANES)
             )
     node, inside = 0, tile.left % cell
     for x in range(tile.right - tile.left + LANES):
-        scratch.slice_nodes[x] = min(node, columns - 2) * job.node_size
-        scratch.x_fractions[x] = float32(inside) / float32(cell)
+        scratch.slice_nodes[x] = min(node, across - 2) * job.node_size
+        scratch.z_fractions[x] = float32(inside) / float32(cell)
         node, inside = (node + 1, 0) if inside + 1 == cell else (node, inside + 1)
+    for x in range(0, tile.right - tile.left, LANES):
+        store(scratch.x_fractions + 4 * x, spread(load(scratch.z_fractions + x), 4))
 
 
 @inline
@@ -172,11 +178,11 @@ def _depth(job: Job, guide: Floats) -> Vector:
 
 
 @routine
-def _splat(job: Job, scratch: Scratch, tile: Tile, row: int, columns: int, terms: int) -> int:
+def _splat(job: Job, scratch: Scratch, tile: Tile, row: int, across: int, terms: int) -> int:
     """Sum one row of cells into `scratch.blurred`, and blur it in z."""
-    cell, pitch, count = job.cell, job.pitch, columns * job.cell
+    cell, pitch, count = job.cell, job.pitch, across * job.cell
     top, left = row * cell - cell // 2, (tile.left // cell - RADIUS) * cell - cell // 2
-    size = columns * job.node_size
+    size = across * job.node_size
     guide = _guide_planes(job, scratch)
     rows_per_part = max(_EXACT_SUMS // cell, 1)
     faults = 0
@@ -251,7 +257,7 @@ def _blur_ring(ring: Floats, pitch: int, centre: int, out: Floats, count: int) -
 
 
 @routine
-def _slice(job: Job, scratch: Scratch, tile: Tile, y: int, columns: int, terms: int) -> None:
+def _slice(job: Job, scratch: Scratch, tile: Tile, y: int, across: int, terms: int) -> None:
     """Make one row of the result."""
     count, pitch, grid_row = tile.right - tile.left, job.pitch, job.groups * job.grid_pitch
     guide = _guide_planes(job, scratch)
@@ -268,28 +274,20 @@ def _slice(job: Job, scratch: Scratch, tile: Tile, y: int, columns: int, terms: 
     for group in range(job.groups):
         nodes = scratch.nodes + group * job.grid_pitch
         upper, lower = nodes + row % 2 * grid_row, nodes + (row + 1) % 2 * grid_row
-        blend_rows(upper, lower, y_fraction, scratch.between, columns * job.node_size)
+        blend_rows(upper, lower, y_fraction, scratch.between, across * job.node_size)
         out = scratch.planes + 3 * group * pitch
         for x in range(0, count, LANES):
-            offsets = scratch.offsets + x
-            x_fraction, z_fraction = load(scratch.x_fractions + x), load(scratch.z_fractions + x)
-            low = _between(left, right, offsets, x_fraction)
+            offsets, z_fraction = scratch.offsets + x, load(scratch.z_fractions + x)
+            x_fraction = load_lanes(scratch.x_fractions + 4 * x, _SPREAD_LANES)
+            low = lerp(gather(left, offsets, 4), gather(right, offsets, 4), x_fraction)
             if terms == 2:  # One run of four holds both bins.
-                store(out + x, lerp(low[0], low[2], z_fraction) / lerp(low[1], low[3], z_fraction))
+                sum_below, count_below, sum_above, count_above = columns(low)
+                total = lerp(sum_below, sum_above, z_fraction)
+                store(out + x, total / lerp(count_below, count_above, z_fraction))
             else:
-                high = _between(left + 4, right + 4, offsets, x_fraction)
-                share = 1 / lerp(low[3], high[3], z_fraction)
+                high = lerp(gather(left + 4, offsets, 4), gather(right + 4, offsets, 4), x_fraction)
+                sums = columns(lerp(low, high, spread(z_fraction, 4)))
+                share = 1 / sums[3]
                 for c in range(3):
-                    store(out + c * pitch + x, lerp(low[c], high[c], z_fraction) * share)
+                    store(out + c * pitch + x, sums[c] * share)
     write_row(job.out, tile.image, y, tile.left, count, scratch.planes, pitch)
-
-
-@inline
-def _between(left: Floats, right: Floats, offsets: Ints, fraction: Vector) -> tuple[Vector, ...]:
-    a, b = gather(left, offsets, 4), gather(right, offsets, 4)
-    return (
-        lerp(a[0], b[0], fraction),
-        lerp(a[1], b[1], fraction),
-        lerp(a[2], b[2], fraction),
-        lerp(a[3], b[3], fraction),
-    )

@@ -128,8 +128,9 @@ def _blur_tile(
 
 @inline
 def _along_x(a: Vector, b: Vector, c: Vector, total: Any, headroom: int, wraps: int) -> Vector:
-    share = 1 / headroom
-    sums = convert(a, total) * share + convert(b, total) * share + convert(c, total) * share
+    # The test tells the compiler that the divisor is a constant.
+    divisor = 1 if headroom == 1 else _HEADROOM
+    sums = convert(a, total) / divisor + convert(b, total) / divisor + convert(c, total) / divisor
     return sums / 3 if wraps else sums
 
 

@@ -33,6 +33,12 @@ def clear(row: Pointer, count: int) -> None:
 
 
 @routine
+def copy(source: Pointer, destination: Pointer, count: int) -> None:
+    for i in range(count):
+        destination[i] = source[i]
+
+
+@routine
 def blend_rows(first: Floats, second: Floats, fraction: float, out: Floats, count: int) -> None:
     """The row that lies `fraction` of the way from the first to the second."""
     weight = splat(fraction, float32, LANES)

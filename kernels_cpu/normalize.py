@@ -1,17 +1,16 @@
 """Normalisation in one pass.
 
-Threads take whole pixels. When both arrays are interleaved, a vector of pixels goes from the
-input's type to the output's in registers. Other layouts go through planes, a strip at a time.
+Threads take whole pixels. When both arrays are interleaved, pixels stay so: one shuffle makes room
+for the zeros, and each lane has its channel's mean and gain. Other layouts go through planes, a strip at a time.
 """
 
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import float32
 
 from kernels_cpu.common import clear
-from kernels_cpu.compiling import inline, routine
+from kernels_cpu.compiling import routine
 from kernels_cpu.rows import (
     Rows,
     in_place,
@@ -27,13 +26,11 @@ from kernels_cpu.simd import (
     LANES,
     STORAGE,
     Floats,
-    Vector,
     load,
-    load_pixels,
+    load_padded,
+    narrow,
     pointer,
-    splat,
     store,
-    store_pixels,
 )
 from kernels_cpu.tiles import Stage, Tile, round_up
 
@@ -85,28 +82,29 @@ def _plan(shape: tuple[int, ...], direct: tuple[str, str, int] | None) -> Plan:
         return Plan(_through_planes, (), images, Scratch(4 * _PITCH), Stage(height, width, _STRIP))
     source, target, channels = direct
     constants = (STORAGE[source], STORAGE[target], channels)
-    return Plan(_direct, constants, images, Scratch(0), Stage(height, width, round_up(width, 16)))
-
-
-@inline
-def _normalized(job: Job, channel: int, values: Vector) -> Vector:
-    return (values * job.input_scale - job.mean[channel]) * job.gain[channel]
+    return Plan(
+        _direct, constants, images, Scratch(8 * LANES), Stage(height, width, round_up(width, 16))
+    )
 
 
 @routine
 def _direct(job: Job, scratch: Scratch, tile: Tile, source: Any, target: Any, channels: int) -> int:
-    zeros = splat(0, float32, LANES)
+    # The pattern of the channels repeats every `channels` vectors.
+    means, gains = scratch.planes, scratch.planes + 4 * LANES
+    for lane in range(channels * LANES):
+        channel = lane % channels
+        means[lane] = job.mean[channel] if channel < 3 else -1  # So that 0 * gain is never -0.
+        gains[lane] = job.gain[channel] if channel < 3 else 0
     for y in range(tile.top, tile.bottom):
         row = pointer(row_address(job.image, tile.image, y), source)
         out = pointer(row_address(job.out, tile.image, y), target)
         for next_x in range(tile.left, tile.right, LANES):
             x = min(next_x, tile.right - LANES)
-            red, green, blue = load_pixels(row + 3 * x, 3)
-            pixels = _normalized(job, 0, red), _normalized(job, 1, green), _normalized(job, 2, blue)
-            if channels == 4:
-                store_pixels(out + 4 * x, (pixels[0], pixels[1], pixels[2], zeros))
-            else:
-                store_pixels(out + 3 * x, pixels)
+            parts = load_padded(row + 3 * x, channels)
+            for part in range(channels):
+                lane = part * LANES
+                values = (parts[part] * job.input_scale - load(means + lane)) * load(gains + lane)
+                store(out + channels * x + lane, narrow(values, target))
     return 0
 
 
@@ -119,6 +117,7 @@ def _through_planes(job: Job, scratch: Scratch, tile: Tile) -> int:
         for channel in range(3):
             plane = scratch.planes + channel * _PITCH
             for x in range(0, count, LANES):
-                store(plane + x, _normalized(job, channel, load(plane + x)))
+                centred = load(plane + x) * job.input_scale - job.mean[channel]
+                store(plane + x, centred * job.gain[channel])
         write_row(job.out, tile.image, y, tile.left, count, scratch.planes, _PITCH)
     return 0

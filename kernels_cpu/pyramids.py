@@ -20,6 +20,7 @@ from kernels_cpu.simd import (
     Floats,
     Ints,
     Vector,
+    columns,
     convert,
     gather,
     iota,
@@ -28,6 +29,7 @@ from kernels_cpu.simd import (
     load_lanes,
     load_pixels,
     minimum,
+    spread,
     store,
 )
 
@@ -127,13 +129,11 @@ def select(
         store(scratch.fractions + x, grey * gaps - convert(below, float32))
         coarse_offsets += LANES // 2 * stack_size
 
-    x_fraction = convert(steps & 1, float32) * 0.5 + 0.25
+    x_fraction = spread(convert(steps & 1, float32) * 0.5 + 0.25, 2)
     for x in range(0, count, LANES):
-        low, high = gather(row.stacks, scratch.fine + x, 2)
-        left_low, left_high = gather(coarse, scratch.coarse + x, 2)
-        right_low, right_high = gather(coarse + stack_size, scratch.coarse + x, 2)
-        low += lerp(left_low, right_low, x_fraction)
-        high += lerp(left_high, right_high, x_fraction)
+        left = gather(coarse, scratch.coarse + x, 2)
+        right = gather(coarse + stack_size, scratch.coarse + x, 2)
+        low, high = columns(gather(row.stacks, scratch.fine + x, 2) + lerp(left, right, x_fraction))
         store(out + x, lerp(low, high, load(scratch.fractions + x)))
 
 

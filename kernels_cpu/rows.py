@@ -12,11 +12,13 @@ import numpy as np
 from numba import float32, int32, int64
 
 from kernels_cpu.compiling import compile_callback, inline
-from kernels_cpu.records import call, compiled_type
+from kernels_cpu.records import address_of, call, compiled_type
+from kernels_cpu.runtime import CACHE_LINE
 from kernels_cpu.simd import (
     LANES,
     STORAGE,
     Floats,
+    Pointer,
     Vector,
     absolute,
     bitcast,
@@ -29,6 +31,7 @@ from kernels_cpu.simd import (
     minimum,
     narrow,
     pointer,
+    prefetch,
     splat,
     store,
     store_pixels,
@@ -155,33 +158,58 @@ def _compile(converter: Any, kind: str, group: int) -> int:
     return compile_callback(converter, signature, STORAGE[kind], group)
 
 
+class _Scaling(NamedTuple):
+    """How one channel goes between the user's array and the planes."""
+
+    low: float
+    scale: float
+    # Reading: |unit * first - second| must be at most 1. Writing: the limits for clipping.
+    first: float
+    second: float
+
+
 @inline
-def _to_unit(rows: Rows, channel: int, raw: Vector) -> tuple[Vector, Vector]:
+def _reading(rows: Rows, channel: int) -> _Scaling:
+    if channel < rows.colours:
+        return _Scaling(rows.low, rows.scale, float32(1), float32(0.5))
+    return _Scaling(float32(0), float32(1), float32(_FINITE_TO_SMALL), float32(0))
+
+
+@inline
+def _writing(rows: Rows, channel: int) -> _Scaling:
+    if channel < rows.colours:
+        return _Scaling(rows.low, rows.scale, float32(0), float32(1))
+    return _Scaling(float32(0), rows.alpha_scale, float32(-np.inf), float32(np.inf))
+
+
+@inline
+def _to_unit(raw: Vector, scaling: _Scaling) -> tuple[Vector, Vector]:
     """The values for the planes, and a measure of them that is above 1 where they are bad.
 
     The measure is a float's bits, so that an integer maximum keeps NaN too.
     """
-    is_colour = channel < rows.colours
-    low, scale = (rows.low, rows.scale) if is_colour else (float32(0), float32(1))
-    unit = unfused_product(raw - low, scale)
-    gain, centre = (
-        (float32(1), float32(0.5)) if is_colour else (float32(_FINITE_TO_SMALL), float32(0))
-    )
-    return unit, bitcast(absolute(unit * gain - centre), int32)
+    unit = unfused_product(raw - scaling.low, scaling.scale)
+    return unit, bitcast(absolute(unit * scaling.first - scaling.second), int32)
 
 
 @inline
-def _from_unit(rows: Rows, channel: int, unit: Vector) -> Vector:
-    is_colour = channel < rows.colours
-    low, scale = (rows.low, rows.scale) if is_colour else (float32(0), rows.alpha_scale)
-    if rows.careful and is_colour:
-        unit = minimum(maximum(unit, 0), 1)
-    return unit * scale + low
+def _from_unit(unit: Vector, scaling: _Scaling, clip: bool) -> Vector:
+    if clip:
+        unit = minimum(scaling.second, maximum(scaling.first, unit))
+    return unit * scaling.scale + scaling.low
+
+
+@inline
+def _prefetch_below(rows: Rows, pixels: Pointer, size: int) -> None:
+    """Strips are too narrow for the hardware to see the next row coming."""
+    for line in range(0, size, CACHE_LINE):
+        prefetch(address_of(pixels) + rows.row_stride + line)
 
 
 @cache
 def _reader(kind: str, group: int) -> int:
     dtype, dense_stride = STORAGE[kind], group * np.dtype(kind).itemsize
+    alpha = colours_of(group)
 
     def read(rows: Rows, row: int, left: int, count: int, planes: Floats, pitch: int) -> int:
         start, stop = max(-left, 0), min(rows.width - left, count)
@@ -190,21 +218,25 @@ def _reader(kind: str, group: int) -> int:
             worst_lanes = splat(0, int32, LANES)
             for first in range(0, rows.channels, group):
                 source = pointer(row + first * rows.channel_stride + left * dense_stride, dtype)
+                # Only the last channel of a group can differ from the first.
+                colour, last = _reading(rows, first), _reading(rows, first + group - 1)
                 for next_x in range(start, stop, LANES):
                     x = min(next_x, stop - LANES)
+                    _prefetch_below(rows, source + x * group, LANES * dense_stride)
                     pixels = load_pixels(source + x * group, group)
                     for c in range(group):
-                        unit, measure = _to_unit(rows, first + c, pixels[c])
+                        unit, measure = _to_unit(pixels[c], last if c == alpha else colour)
                         store(planes + (first + c) * pitch + x, unit)
                         if rows.careful:
                             worst_lanes = maximum(worst_lanes, measure)
             worst = largest(worst_lanes)
         else:
             for c in range(rows.channels):
+                scaling = _reading(rows, c)
                 for x in range(start, stop):
                     place = row + c * rows.channel_stride + (left + x) * rows.pixel_stride
                     raw = convert(load_lanes(pointer(place, dtype), 1), float32)
-                    single, single_measure = _to_unit(rows, c, raw)
+                    single, single_measure = _to_unit(raw, scaling)
                     store(planes + c * pitch + x, single)
                     worst = max(worst, largest(single_measure))
         for c in range(rows.channels):
@@ -229,24 +261,30 @@ def _writer(kind: str, group: int) -> int:
     second, third, fourth = (min(c, group - 1) for c in (1, 2, 3))
 
     def write(rows: Rows, row: int, left: int, count: int, planes: Floats, pitch: int) -> int:
+        clip = rows.careful != 0
         if rows.pixel_stride == dense_stride and count >= LANES:
             for first in range(0, rows.channels, group):
                 target = pointer(row + first * rows.channel_stride + left * dense_stride, dtype)
+                colour, last = _writing(rows, first), _writing(rows, first + group - 1)
                 for next_x in range(0, count, LANES):
                     x = min(next_x, count - LANES)
+                    _prefetch_below(rows, target + x * group, LANES * dense_stride)
                     unit = planes + first * pitch + x
                     pixels = (
-                        _from_unit(rows, first, load(unit)),
-                        _from_unit(rows, first + second, load(unit + second * pitch)),
-                        _from_unit(rows, first + third, load(unit + third * pitch)),
-                        _from_unit(rows, first + fourth, load(unit + fourth * pitch)),
+                        _from_unit(load(unit), colour, clip),
+                        _from_unit(
+                            load(unit + second * pitch), last if group == 2 else colour, clip
+                        ),
+                        _from_unit(load(unit + third * pitch), colour, clip),
+                        _from_unit(load(unit + fourth * pitch), last, clip),
                     )
                     store_pixels(target + x * group, pixels[:group])
         else:
             for c in range(rows.channels):
+                scaling = _writing(rows, c)
                 for x in range(count):
                     place = row + c * rows.channel_stride + (left + x) * rows.pixel_stride
-                    value = _from_unit(rows, c, load_lanes(planes + c * pitch + x, 1))
+                    value = _from_unit(load_lanes(planes + c * pitch + x, 1), scaling, clip)
                     store(pointer(place, dtype), narrow(value, dtype))
         return 0
 

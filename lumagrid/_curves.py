@@ -93,9 +93,13 @@ def table_axes(levels: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def freeze(table: np.ndarray) -> np.ndarray:
-    table = np.ascontiguousarray(table, np.float32)
-    table.flags.writeable = False
-    return table
+    """A read-only float32 copy. It starts on a cache line, so that no row straddles two."""
+    memory = np.empty(table.size + 16, np.float32)
+    start = -memory.ctypes.data % 64 // 4
+    frozen = memory[start : start + table.size].reshape(table.shape)
+    frozen[...] = table
+    frozen.flags.writeable = False
+    return frozen
 
 
 def _tabulate(curve: Curve, levels: int) -> np.ndarray:

@@ -39,8 +39,8 @@ def _edited(image, shrink=(3, 2), outputs=None):
     return {"source": source, "target": convert(edit, source.dtype), "image": image}
 
 
-def _weighted(image):
-    arrays = _edited(image)
+def _weighted(image, **options):
+    arrays = _edited(image, **options)
     return {**arrays, "weights": arrays["source"][..., ::-1, :1].copy() / white(image.dtype)}
 
 

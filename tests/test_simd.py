@@ -126,13 +126,17 @@ def test_gather(run):
         runs = simd.gather(
             pointer(address_of(table), float32), pointer(address_of(offsets), int32), run
         )
+        lanes = simd.convert(simd.iota(), float32)
+        found = simd.columns(runs + simd.spread(lanes, run))
         for k in range(run):
-            store(pointer(address_of(out[k]), float32), runs[k])
+            store(pointer(address_of(out[k]), float32), found[k])
 
     table, offsets = RANDOM.random(100, np.float32), RANDOM.integers(0, 96, LANES, np.int32)
     out = np.zeros((run, LANES), np.float32)
     fetch(table, offsets, out)
-    np.testing.assert_array_equal(out, table[offsets + np.arange(run)[:, None]])
+    np.testing.assert_array_equal(
+        out, table[offsets + np.arange(run)[:, None]] + np.arange(LANES, dtype="f4")
+    )
 
 
 @numba.njit

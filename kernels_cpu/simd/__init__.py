@@ -19,15 +19,20 @@ from kernels_cpu.simd.arithmetic import (
 from kernels_cpu.simd.conversion import STORAGE, convert, narrow
 from kernels_cpu.simd.core import LANES, Doubles, Floats, Ints, Pointer, PointerType, Vector
 from kernels_cpu.simd.memory import (
-    gather,
     iota,
     load,
     load_lanes,
-    load_pixels,
     pointer,
     prefetch,
     splat,
     store,
+)
+from kernels_cpu.simd.shuffles import (
+    columns,
+    gather,
+    load_padded,
+    load_pixels,
+    spread,
     store_pixels,
 )
 
@@ -42,6 +47,7 @@ __all__ = [
     "Vector",
     "absolute",
     "bitcast",
+    "columns",
     "convert",
     "gather",
     "iota",
@@ -49,6 +55,7 @@ __all__ = [
     "lerp",
     "load",
     "load_lanes",
+    "load_padded",
     "load_pixels",
     "maximum",
     "minimum",
@@ -57,6 +64,7 @@ __all__ = [
     "pointer",
     "prefetch",
     "splat",
+    "spread",
     "store",
     "store_pixels",
     "unfused_product",

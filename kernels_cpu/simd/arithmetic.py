@@ -22,7 +22,7 @@ def _common_type(operands: tuple[Any, ...]) -> VectorType | None:
 
 
 def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
-    """Code generation that spreads numbers over the lanes, then calls `emit(builder, dtype, ...)`."""
+    """Code generation that turns numbers into vectors, then calls `emit(builder, dtype, ...)`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = signature.return_type

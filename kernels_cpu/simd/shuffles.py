@@ -1,0 +1,173 @@
+"""Loads and stores that rearrange lanes: interleaved pixels, and look-ups in tables.
+
+Shuffles are cheap within a *block* of four lanes and dear across blocks. So each operation here
+first moves whole blocks, and then works within them.
+"""
+
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from kernels_cpu.simd.conversion import emit_convert, emit_narrow
+from kernels_cpu.simd.core import I32, LANES, VectorType, call_llvm, concatenate, shuffle, suffix
+from kernels_cpu.simd.memory import are_constants, emit_load, emit_store
+
+_BLOCK = 4
+_FLOATS = VectorType(types.float32, LANES)
+
+
+def _rearrange(builder: Any, vectors: list[Any], order: list[int]) -> list[Any]:
+    """New vectors, whose lanes are those that `order` picks from the old ones laid end to end."""
+    every = concatenate(builder, vectors)
+    parts = [order[start : start + LANES] for start in range(0, len(order), LANES)]
+    results = [shuffle(builder, every, every, part) for part in parts]
+    # The fence emits nothing. It stops LLVM from merging two cheap steps into one dear one.
+    name = f"llvm.arithmetic.fence.{suffix(results[0].type)}"
+    return [call_llvm(builder, name, result.type, result) for result in results]
+
+
+def _block_order(run: int) -> list[int]:
+    """From runs that lie end to end, to where each is in the block of its own lane."""
+    starts = range(0, LANES, _BLOCK)
+    return [
+        s * run + vector * _BLOCK + i
+        for vector in range(run)
+        for s in starts
+        for i in range(_BLOCK)
+    ]
+
+
+def _column_order(run: int) -> list[int]:
+    """From there, to a vector of the runs' first elements, one of their second, and so on."""
+    place = _inverse(_block_order(run))
+    return [place[lane * run + element] for element in range(run) for lane in range(LANES)]
+
+
+def _inverse(order: list[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
+def _pairwise(*recipes: tuple[int, tuple[int, int]]) -> list[int]:
+    """For each (vector, lanes): those lanes of each block of that vector, then of the next."""
+    return [
+        vector * LANES + start + lane
+        for first, lanes in recipes
+        for start in range(0, LANES, _BLOCK)
+        for vector in (first, first + 1)
+        for lane in lanes
+    ]
+
+
+def _transpose(builder: Any, vectors: list[Any], backwards: bool = False) -> list[Any]:
+    if len(vectors) == 4:  # Its own inverse, in two rounds of two-input shuffles.
+        low, high, even, odd = (0, 1), (2, 3), (0, 2), (1, 3)
+        halves = _rearrange(builder, vectors, _pairwise((0, low), (2, low), (0, high), (2, high)))
+        return _rearrange(builder, halves, _pairwise((0, even), (0, odd), (2, even), (2, odd)))
+    order = _column_order(len(vectors))
+    return _rearrange(builder, vectors, _inverse(order) if backwards else order)
+
+
+@intrinsic(prefer_literal=True)
+def load_pixels(_: Any, source: Any, channels: Any) -> Any:
+    """LANES interleaved pixels of any type, as a tuple with a float32 vector for each channel."""
+    if not are_constants(channels):
+        return None
+    count = channels.literal_value
+    result = types.UniTuple(_FLOATS, count)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        raw = [emit_load(builder, arguments[0], LANES, part * LANES) for part in range(count)]
+        floats = [emit_convert(context, builder, v, source.dtype, types.float32) for v in raw]
+        planes = _transpose(builder, _rearrange(builder, floats, _block_order(count)))
+        return context.make_tuple(builder, result, planes)
+
+    return result(source, channels), generate
+
+
+@intrinsic
+def store_pixels(_: Any, destination: Any, planes: Any) -> Any:
+    """Interleave a tuple of float32 vectors, and store it as `narrow` would convert it."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        blocks = _transpose(builder, cgutils.unpack_tuple(builder, arguments[1]), backwards=True)
+        parts = _rearrange(builder, blocks, _inverse(_block_order(planes.count)))
+        for index, part in enumerate(parts):
+            stored = emit_narrow(context, builder, part, destination.dtype)
+            emit_store(builder, builder.gep(arguments[0], [I32(index * LANES)]), stored)
+
+    return types.void(destination, planes), generate
+
+
+@intrinsic(prefer_literal=True)
+def load_padded(_: Any, source: Any, channels: Any) -> Any:
+    """LANES pixels of three channels as float32, still interleaved: a tuple of `channels` vectors.
+
+    If `channels` is 4, each pixel is followed by a zero.
+    """
+    if not are_constants(channels):
+        return None
+    count = channels.literal_value
+    result = types.UniTuple(_FLOATS, count)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        parts = []
+        for part in range(count):
+            places = [divmod(part * LANES + lane, count) for lane in range(LANES)]
+            start = min(3 * places[0][0] + places[0][1], 2 * LANES)
+            raw = emit_load(builder, arguments[0], LANES, start)
+            picks = [3 * pixel + c - start if c < 3 else LANES for pixel, c in places]
+            padded = shuffle(builder, raw, raw.type(None), picks)
+            parts.append(emit_convert(context, builder, padded, source.dtype, types.float32))
+        return context.make_tuple(builder, result, parts)
+
+    return result(source, channels), generate
+
+
+@intrinsic(prefer_literal=True)
+def gather(_: Any, table: Any, offsets: Any, run: Any) -> Any:
+    """The `run` (2 or 4) elements at each of LANES offsets, in one long vector.
+
+    Do what arithmetic can be done on that, and then take its `columns`. One short load for each
+    run beats the gather instructions, and unlike a permute it suits a table of any size.
+    """
+    if not are_constants(run):
+        return None
+    length = run.literal_value
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        runs = []
+        for first in _block_order(length)[::length]:
+            offset = builder.load(builder.gep(arguments[1], [I32(first // length)]))
+            start = builder.gep(arguments[0], [builder.zext(offset, cgutils.intp_t)])
+            runs.append(emit_load(builder, start, length))
+        return concatenate(builder, runs)
+
+    return VectorType(table.dtype, length * LANES)(table, offsets, run), generate
+
+
+@intrinsic(prefer_literal=True)
+def spread(_: Any, vector: Any, run: Any) -> Any:
+    """Each lane `run` times, to line up with what `gather` gives."""
+    if not are_constants(run):
+        return None
+    length = run.literal_value
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lanes = [place // length for place in _block_order(length)]
+        return shuffle(builder, arguments[0], arguments[0], lanes)
+
+    return VectorType(vector.dtype, length * LANES)(vector, run), generate
+
+
+@intrinsic
+def columns(_: Any, runs: Any) -> Any:
+    """What `gather` gave, as a tuple: the runs' first elements, their second, and so on."""
+    result = types.UniTuple(VectorType(runs.dtype, LANES), runs.lanes // LANES)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vectors = _rearrange(builder, [arguments[0]], list(range(runs.lanes)))
+        return context.make_tuple(builder, result, _transpose(builder, vectors))
+
+    return result(runs), generate
