@@ -20,10 +20,13 @@ from kernels_cpu.records import Double
 from kernels_cpu.rows import (
     Range,
     Rows,
+    Upcoming,
     address,
+    fetch,
     read_row,
     reading,
     restore_alpha,
+    upcoming,
     write_row,
     writing,
 )
@@ -45,7 +48,7 @@ from kernels_cpu.tiles import Stage, Tile, round_up
 
 __all__ = ["bgu_apply", "bgu_fit"]
 
-_STRIP = 512
+_STRIP = 2048
 _TABLE_FLOATS = 2048  # Three tables and the planes share the first-level cache.
 
 
@@ -135,8 +138,11 @@ def _apply_tile(job: Job, scratch: Scratch, tile: Tile, colours: int, group: int
         faults |= read_row(job.image, tile.image, y, tile.left, count, scratch.planes, pitch)
         blend_rows(scratch.upper, scratch.lower, y_fraction, scratch.table, table_size)
         _find_bins(job, scratch, vectors, colours)
-        for output in range(0, job.outputs, group):
-            _slice(job, scratch, vectors, min(output, job.outputs - group), colours, group)
+        next_in = upcoming(job.image, tile.image, y + 1, tile.left)
+        next_out = upcoming(job.out, tile.image, y + 1, tile.left)
+        for start in range(0, job.outputs, group):
+            output = min(start, job.outputs - group)
+            _slice(job, scratch, vectors, output, next_in, next_out, colours, group)
         if job.out.channels > job.outputs:
             copy(scratch.planes + colours * pitch, scratch.results + job.outputs * pitch, count)
         write_row(job.out, tile.image, y, tile.left, count, scratch.results, pitch)
@@ -176,33 +182,59 @@ def _find_bins(job: Job, scratch: Scratch, vectors: int, colours: int) -> None:
 
 
 @inline
-def _slice(job: Job, scratch: Scratch, vectors: int, output: int, colours: int, group: int) -> None:
+def _slice(
+    job: Job,
+    scratch: Scratch,
+    vectors: int,
+    output: int,
+    next_in: Upcoming,
+    next_out: Upcoming,
+    colours: int,
+    group: int,
+) -> None:
     """Compute `group` outputs, which is 1 or 3, from number `output` on."""
     pitch, terms = job.pitch, colours + 1
     bin_size = job.outputs * terms
     for vector in range(vectors):
         x = scratch.starts[vector]
+        fetch(next_in, x, colours)
+        fetch(next_out, x, group)
         planes, step = scratch.planes + x, pitch if colours == 3 else 0
         pixels = load(planes), load(planes + step), load(planes + 2 * step)
         x_fraction, lowest = load(scratch.x_fractions + x), scratch.lowest[vector]
-        depth = load(scratch.depths + x)
+        height = load(scratch.depths + x) - lowest  # Above the bin being visited.
         left = scratch.table + scratch.nodes[vector] + lowest * bin_size + output * terms
         first = second = third = splat(0, float32, LANES)
-        for z in range(lowest, scratch.highest[vector] + 1):
-            weight = maximum(1 - absolute(depth - z), 0)
+        for _ in range(lowest, scratch.highest[vector] + 1):
+            weight = maximum(1 - absolute(height), 0)
             right_weight = weight * x_fraction
             right = left + job.depth * bin_size
-            for node, share in ((left, weight - right_weight), (right, right_weight)):
-                first += _affine(node, pixels, colours) * share
-                if group == 3:
-                    second += _affine(node + terms, pixels, colours) * share
-                    third += _affine(node + 2 * terms, pixels, colours) * share
-            left = left + bin_size
+            weights = weight - right_weight, right_weight
+            first = _add_bin(first, left, right, weights, pixels, colours)
+            if group == 3:
+                second = _add_bin(second, left + terms, right + terms, weights, pixels, colours)
+                third = _add_bin(
+                    third, left + 2 * terms, right + 2 * terms, weights, pixels, colours
+                )
+            left, height = left + bin_size, height - 1
         results = scratch.results + output * pitch + x
         store(results, first)
         if group == 3:
             store(results + pitch, second)
             store(results + 2 * pitch, third)
+
+
+@inline
+def _add_bin(
+    total: Vector,
+    left: Floats,
+    right: Floats,
+    weights: tuple[Vector, Vector],
+    pixels: tuple[Vector, ...],
+    colours: int,
+) -> Vector:
+    total += _affine(left, pixels, colours) * weights[0]
+    return total + _affine(right, pixels, colours) * weights[1]
 
 
 @inline

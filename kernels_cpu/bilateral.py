@@ -4,10 +4,9 @@ Threads take bands of rows, in strips narrow enough for their grid rows to stay 
 cells is splatted and blurred in z and x into a ring of five; the blur in y makes a row of nodes,
 and the pixels between the last two of those are sliced.
 
-A grid row is flat: node after node, each with its bins, each bin with its terms side by side. The
-terms are (value, count) for grey and (three values, count) otherwise; more channels take more
-groups of three. So a splat is one short addition, each blur is the same loop with another step,
-and one load fetches a whole bin. In the slice, the lanes hold pixels.
+A grid row is a flat run of planes: for each bin, one for each channel's sums and one for the
+counts, with x in the lanes. So every blur is the same loop with another step. The splat and the
+slice work on *blocks*, one vector wide and a few rows high, and visit only the bins they span.
 """
 
 import math
@@ -15,38 +14,50 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from numba import float32, int32
+from numba import float32
 
-from kernels_cpu.common import REC_601, blend_rows, clamp_unit, clear, luma
+from kernels_cpu.common import REC_601, clamp_unit, clear, luma, span
 from kernels_cpu.compiling import inline, routine
-from kernels_cpu.rows import Range, Rows, colours_of, read_row, reading, write_row, writing
+from kernels_cpu.rows import (
+    Range,
+    Rows,
+    Upcoming,
+    colours_of,
+    fetch,
+    read_row,
+    reading,
+    upcoming,
+    write_row,
+    writing,
+)
 from kernels_cpu.runtime import Plan, padded
 from kernels_cpu.simd import (
     LANES,
     Floats,
     Ints,
     Vector,
-    columns,
     convert,
-    gather,
+    floor,
+    iota,
     lerp,
     load,
-    load_lanes,
+    maximum,
     minimum,
+    permute,
     splat,
-    spread,
     store,
-    store_pixels,
     unfused_product,
+    where_equal,
+    where_less,
 )
-from kernels_cpu.tiles import Stage, Tile, round_up
+from kernels_cpu.tiles import Stage, Tile, round_up, strip_width
 
 RADIUS = 2  # Of the blur, in cells.
 TAPS = 2 * RADIUS + 1
-_SPREAD_LANES = 4 * LANES
+_BLOCK_ROWS = 16
+_LANE_BITS = LANES.bit_length() - 1
 _GRID_ROW_FLOATS = 8192  # Nine such rows are in use, and fit a second-level cache of 512 KB.
 _MIN_STRIP_CELLS, _MAX_STRIP_PIXELS = 32, 2048
-_EXACT_SUMS = 256  # float32 sums of more values would drift, so large cells are summed in parts.
 
 
 class Job(NamedTuple):
@@ -56,26 +67,31 @@ class Job(NamedTuple):
     guided: bool
     cell: int
     top_bin: int
-    groups: int
-    node_size: int  # In floats: its bins, and RADIUS empty ones that part it from the next node.
+    # The sizes of a plane, a bin and a row of the grid, and of a plane and a row of pixels.
+    plane_size: int
+    bin_size: int
     grid_pitch: int
     pitch: int
+    row_pitch: int
     bins_per_unit: float
 
 
 class Scratch(NamedTuple):
-    planes: Floats  # The image's channels, then the guide's.
-    terms: Floats
-    offsets: Ints
+    pixels: Floats  # For each row of a block: the image's channels, then the guide's.
+    # For each column of a strip: its node, counted from that of its vector's first column,
+    nodes: Ints
+    x_fractions: Floats
+    insides: Floats  # For each lane of a splatted vector, its column within its cell.
+    # A vector for each row of a block.
+    bins: Floats
     z_fractions: Floats
-    splat_nodes: Ints  # For each column, where its node starts in a grid row.
-    slice_nodes: Ints
-    x_fractions: Floats  # Spread, to go with gathered runs.
+    y_fractions: Floats
+    counts: Floats
+    # Grid rows.
     histogram: Floats
     blurred: Floats
     ring: Floats
-    nodes: Floats
-    between: Floats
+    finished: Floats
 
 
 def bilateral_filter(
@@ -100,75 +116,63 @@ def bilateral_filter(
 @lru_cache(maxsize=64)
 def _plan(shape: tuple[int, ...], cell: int, sigma_color: float) -> tuple[Plan, tuple]:
     images, height, width, channels = shape
-    terms, groups = (2, 1) if channels == 1 else (4, math.ceil(channels / 3))
     bins_per_unit = float(np.float32(1 / sigma_color))
     top_bin = math.ceil(bins_per_unit)
-    node_size = (top_bin + 1 + RADIUS) * terms
-    strip_cells = max(_GRID_ROW_FLOATS // (node_size * groups), _MIN_STRIP_CELLS)
-    strip = round_up(min(strip_cells * cell, max(_MAX_STRIP_PIXELS, 16 * cell), width), 16)
+    strip_cells = max(_GRID_ROW_FLOATS // ((top_bin + 1) * (channels + 1)), _MIN_STRIP_CELLS)
+    strip = strip_width(width, min(strip_cells * cell, max(_MAX_STRIP_PIXELS, 16 * cell)))
     cells = strip // cell + 3 + 2 * RADIUS
-    pitch, grid_pitch = padded(cells * cell), padded((cells + 1) * node_size)
-    grid_row = groups * grid_pitch
+    plane_size, pitch = round_up(cells, 4), padded(cells * cell)
+    bin_size = round_up((channels + 1) * plane_size, LANES)
+    grid_pitch, row_pitch = padded((top_bin + 1) * bin_size), (channels + 4 | 1) * pitch
     scratch = Scratch(
-        (max(channels, groups * (terms - 1)) + 4) * pitch,
-        terms * pitch,
-        *[pitch] * 4,
-        x_fractions=4 * pitch,
-        histogram=grid_row,
-        blurred=grid_row,
-        ring=TAPS * grid_row,
-        nodes=2 * grid_row,
-        between=grid_pitch,
+        min(cell, _BLOCK_ROWS) * row_pitch,
+        *[pitch] * 2,
+        *[_BLOCK_ROWS * LANES] * 5,
+        histogram=grid_pitch + 2 * RADIUS * bin_size,
+        blurred=grid_pitch,
+        ring=TAPS * grid_pitch,
+        finished=2 * grid_pitch,
     )
     stage = Stage(height, width, strip, band=32 * cell)
-    geometry = (cell, top_bin, groups, node_size, grid_pitch, pitch, bins_per_unit)
-    return Plan(_filter_tile, (terms,), images, scratch, stage), geometry
+    geometry = (cell, top_bin, plane_size, bin_size, grid_pitch, pitch, row_pitch, bins_per_unit)
+    return Plan(_filter_tile, (), images, scratch, stage), geometry
 
 
 @routine
-def _filter_tile(job: Job, scratch: Scratch, tile: Tile, terms: int) -> int:
-    cell, grid_row = job.cell, job.groups * job.grid_pitch
-    first_column = tile.left // cell
-    across = (tile.right - 1) // cell + 2 - first_column
+def _filter_tile(job: Job, scratch: Scratch, tile: Tile) -> int:
+    cell, pitch, size = job.cell, job.grid_pitch, (job.top_bin + 1) * job.bin_size
     first_row, last_row = tile.top // cell, (tile.bottom - 1) // cell + 1
-    _locate_columns(job, scratch, tile, across, terms)
+    _locate_columns(job, scratch, tile)
     faults = 0
     for row in range(first_row - RADIUS, last_row + RADIUS + 1):
-        faults |= _splat(job, scratch, tile, row, across + 2 * RADIUS, terms)
+        faults |= _splat(job, scratch, tile, row)
+        _blur_along(scratch.histogram, job.bin_size, scratch.blurred, size)
+        _blur_along(scratch.blurred, 1, scratch.ring + row % TAPS * pitch, size)
         done = row - RADIUS
-        for start in range(0, grid_row, job.grid_pitch):
-            newest = scratch.ring + row % TAPS * grid_row + start
-            _blur_along(scratch.blurred + start, job.node_size, newest, across * job.node_size)
-            if done >= first_row:
-                nodes = scratch.nodes + done % 2 * grid_row + start
-                _blur_ring(scratch.ring + start, grid_row, done, nodes, across * job.node_size)
+        if done >= first_row:
+            _blur_ring(scratch.ring, pitch, done, scratch.finished + done % 2 * pitch, size)
         if done > first_row:
-            for y in range(max((done - 1) * cell, tile.top), min(done * cell, tile.bottom)):
-                _slice(job, scratch, tile, y, across, terms)
+            bottom = min(done * cell, tile.bottom)
+            for top in range(max((done - 1) * cell, tile.top), bottom, _BLOCK_ROWS):
+                _slice(job, scratch, tile, top, min(bottom - top, _BLOCK_ROWS))
     return faults
 
 
 @routine
-def _locate_columns(job: Job, scratch: Scratch, tile: Tile, across: int, terms: int) -> None:
-    """Work out what depends on x alone. Lanes past the end of a row get a valid node."""
-    cell = job.cell
-    for node in range(across + 2 * RADIUS):
-        for x in range(node * cell, (node + 1) * cell, LANES):
-            store(
-                scratch.splat_nodes + x, splat(node * job.node_size + RADIUS * terms, int32, LANES)
-            )
-    node, inside = 0, tile.left % cell
+def _locate_columns(job: Job, scratch: Scratch, tile: Tile) -> None:
+    """Work out what depends on x alone."""
+    node, inside = 0, tile.left % job.cell
     for x in range(tile.right - tile.left + LANES):
-        scratch.slice_nodes[x] = min(node, across - 2) * job.node_size
-        scratch.z_fractions[x] = float32(inside) / float32(cell)
-        node, inside = (node + 1, 0) if inside + 1 == cell else (node, inside + 1)
-    for x in range(0, tile.right - tile.left, LANES):
-        store(scratch.x_fractions + 4 * x, spread(load(scratch.z_fractions + x), 4))
+        scratch.nodes[x] = node
+        scratch.x_fractions[x] = float32(inside) / float32(job.cell)
+        node, inside = (node + 1, 0) if inside + 1 == job.cell else (node, inside + 1)
+    for lane in range(LANES):
+        scratch.insides[lane] = lane % job.cell
 
 
 @inline
 def _guide_planes(job: Job, scratch: Scratch) -> Floats:
-    return scratch.planes + (job.image.channels * job.pitch if job.guided else 0)
+    return scratch.pixels + (job.image.channels * job.pitch if job.guided else 0)
 
 
 @inline
@@ -178,62 +182,75 @@ def _depth(job: Job, guide: Floats) -> Vector:
 
 
 @routine
-def _splat(job: Job, scratch: Scratch, tile: Tile, row: int, across: int, terms: int) -> int:
-    """Sum one row of cells into `scratch.blurred`, and blur it in z."""
-    cell, pitch, count = job.cell, job.pitch, across * job.cell
-    top, left = row * cell - cell // 2, (tile.left // cell - RADIUS) * cell - cell // 2
-    size = across * job.node_size
-    guide = _guide_planes(job, scratch)
-    rows_per_part = max(_EXACT_SUMS // cell, 1)
+def _splat(job: Job, scratch: Scratch, tile: Tile, row: int) -> int:
+    """Sum one row of cells into the histogram."""
+    cell, first = job.cell, tile.left // job.cell - RADIUS
+    across = (tile.right - 1) // cell + 2 + RADIUS - first
+    start, left, count = row * cell - cell // 2, first * cell - cell // 2, across * cell
+    clear(scratch.histogram, (job.top_bin + 1 + 2 * RADIUS) * job.bin_size)
+    # Blocks start with cells, so the order of a cell's sums does not depend on the strip.
+    together = max(LANES // cell, 1)
     faults = 0
-    for part in range(0, cell, rows_per_part):
-        for group in range(job.groups):
-            clear(scratch.histogram + group * job.grid_pitch, size + 2 * RADIUS * terms)
-        for y in range(top + part, top + min(part + rows_per_part, cell)):
-            faults |= read_row(job.image, tile.image, y, left, count, scratch.planes, pitch)
+    for top in range(start, start + cell, _BLOCK_ROWS):
+        rows = min(start + cell - top, _BLOCK_ROWS)
+        for y in range(rows):
+            planes = scratch.pixels + y * job.row_pitch
+            faults |= read_row(job.image, tile.image, top + y, left, count, planes, job.pitch)
             if job.guided:
-                faults |= read_row(job.guide, tile.image, y, left, count, guide, pitch) << 1
-            for x in range(0, count, LANES):
-                nearest_bin = convert(_depth(job, guide + x) + 0.5, int32)
-                store(scratch.offsets + x, load(scratch.splat_nodes + x) + nearest_bin * terms)
-            for group in range(job.groups):
-                _interleave(scratch.planes + 3 * group * pitch, pitch, scratch.terms, count, terms)
-                histogram = scratch.histogram + group * job.grid_pitch
-                _accumulate(histogram, scratch.offsets, scratch.terms, count, cell, terms)
-        for start in range(0, job.groups * job.grid_pitch, job.grid_pitch):
-            if part == 0:
-                _blur_along(scratch.histogram + start, terms, scratch.blurred + start, size)
-            else:
-                _blur_along(scratch.histogram + start, terms, scratch.between, size)
-                for i in range(0, size, LANES):
-                    total = scratch.blurred + start + i
-                    store(total, load(total) + load(scratch.between + i))
+                guide = _guide_planes(job, scratch) + y * job.row_pitch
+                faults |= (
+                    read_row(job.guide, tile.image, top + y, left, count, guide, job.pitch) << 1
+                )
+        below = upcoming(job.image, tile.image, top + rows, left)
+        for node in range(0, across, together):
+            for inside in range(0, cell, LANES):
+                x, cells = node * cell + inside, min(together, across - node)
+                _splat_block(job, scratch, below, x, rows, node, cells, min(cell - inside, LANES))
     return faults
 
 
 @inline
-def _interleave(planes: Floats, pitch: int, out: Floats, count: int, terms: int) -> None:
-    ones = splat(1, float32, LANES)
-    for x in range(0, count, LANES):
-        first = planes + x
-        if terms == 2:
-            store_pixels(out + 2 * x, (load(first), ones))
-        else:
-            store_pixels(
-                out + 4 * x, (load(first), load(first + pitch), load(first + 2 * pitch), ones)
-            )
+def _splat_block(
+    job: Job,
+    scratch: Scratch,
+    below: Upcoming,
+    x: int,
+    rows: int,
+    node: int,
+    cells: int,
+    width: int,
+) -> None:
+    """Add the block at x, which holds `width` columns of each of some cells, from `node` on."""
+    least, most = splat(job.top_bin, float32, LANES), splat(0, float32, LANES)
+    for y in range(rows):
+        fetch(below, x, job.image.colours, y)
+        nearest_bin = floor(_depth(job, _guide_planes(job, scratch) + y * job.row_pitch + x) + 0.5)
+        store(scratch.bins + y * LANES, nearest_bin)
+        least, most = minimum(least, nearest_bin), maximum(most, nearest_bin)
+    lowest, highest = span(least, most)
+    to_go = width - load(scratch.insides)
+    for z in range(lowest, highest + 1):
+        plane = scratch.histogram + (z + RADIUS) * job.bin_size + node
+        for channel in range(job.image.channels):
+            sums = counts = splat(0, float32, LANES)
+            for y in range(rows):
+                bins = load(scratch.bins + y * LANES)
+                values = load(scratch.pixels + y * job.row_pitch + channel * job.pitch + x)
+                sums = where_equal(bins, z, sums + values, sums)
+                counts = where_equal(bins, z, counts + 1, counts)
+            _add_cells(plane + (channel + 1) * job.plane_size, sums, to_go, cells, width)
+            if channel == 0:
+                _add_cells(plane, counts, to_go, cells, width)
 
 
 @inline
-def _accumulate(
-    histogram: Floats, offsets: Ints, pixels: Floats, count: int, cell: int, terms: int
-) -> None:
-    # Neighbours mostly share a bin. Going from cell to cell, no addition waits for the one before.
-    for x in range(cell):
-        while x < count:
-            total = histogram + offsets[x]
-            store(total, load_lanes(total, terms) + load_lanes(pixels + x * terms, terms))
-            x += cell
+def _add_cells(plane: Floats, sums: Vector, to_go: Vector, cells: int, width: int) -> None:
+    """Sum each cell's columns into its first, by doubling, and add those to a plane's nodes."""
+    for doublings in range(_LANE_BITS):
+        step = 1 << doublings
+        sums = where_less(step, to_go, sums + permute(sums, iota() + step), sums)
+    totals = where_less(convert(iota(), float32), cells, permute(sums, iota() * width), 0)
+    store(plane, load(plane) + totals)
 
 
 @routine
@@ -257,37 +274,72 @@ def _blur_ring(ring: Floats, pitch: int, centre: int, out: Floats, count: int) -
 
 
 @routine
-def _slice(job: Job, scratch: Scratch, tile: Tile, y: int, across: int, terms: int) -> None:
-    """Make one row of the result."""
-    count, pitch, grid_row = tile.right - tile.left, job.pitch, job.groups * job.grid_pitch
+def _slice(job: Job, scratch: Scratch, tile: Tile, top: int, rows: int) -> None:
+    """Make some rows of the result, which lie in one row of cells."""
+    count, row, pitch = tile.right - tile.left, top // job.cell, job.row_pitch
     guide = _guide_planes(job, scratch)
-    read_row(job.guide, tile.image, y, tile.left, count, guide, pitch)
+    for y in range(rows):
+        read_row(job.guide, tile.image, top + y, tile.left, count, guide + y * pitch, job.pitch)
+        scratch.y_fractions[y] = float32(top + y - row * job.cell) / float32(job.cell)
+    upper = scratch.finished + row % 2 * job.grid_pitch
+    lower = scratch.finished + (row + 1) % 2 * job.grid_pitch
+    results = upcoming(job.out, tile.image, top, tile.left)
     for x in range(0, count, LANES):
-        z = _depth(job, guide + x)
-        below = minimum(convert(z, int32), job.top_bin - 1)
-        store(scratch.offsets + x, load(scratch.slice_nodes + x) + below * terms)
-        store(scratch.z_fractions + x, z - convert(below, float32))
+        least, most = splat(job.top_bin, float32, LANES), splat(0, float32, LANES)
+        for y in range(rows):
+            fetch(results, x, job.image.colours, y)
+            z = _depth(job, guide + y * pitch + x)
+            below = minimum(floor(z), job.top_bin - 1)
+            store(scratch.bins + y * LANES, below)
+            store(scratch.z_fractions + y * LANES, z - below)
+            least, most = minimum(least, below), maximum(most, below)
+        bins = span(least, most)
+        _interpolate(job, scratch, upper, lower, x, rows, bins, scratch.counts, LANES)
+        for channel in range(job.image.channels):
+            plane, out = (channel + 1) * job.plane_size, scratch.pixels + channel * job.pitch + x
+            _interpolate(job, scratch, upper + plane, lower + plane, x, rows, bins, out, pitch)
+            for y in range(rows):
+                store(out + y * pitch, load(out + y * pitch) / load(scratch.counts + y * LANES))
+    for y in range(rows):
+        planes = scratch.pixels + y * pitch
+        write_row(job.out, tile.image, top + y, tile.left, count, planes, job.pitch)
 
-    row = y // job.cell
-    y_fraction = float32(y - row * job.cell) / float32(job.cell)
-    left, right = scratch.between, scratch.between + job.node_size
-    for group in range(job.groups):
-        nodes = scratch.nodes + group * job.grid_pitch
-        upper, lower = nodes + row % 2 * grid_row, nodes + (row + 1) % 2 * grid_row
-        blend_rows(upper, lower, y_fraction, scratch.between, across * job.node_size)
-        out = scratch.planes + 3 * group * pitch
-        for x in range(0, count, LANES):
-            offsets, z_fraction = scratch.offsets + x, load(scratch.z_fractions + x)
-            x_fraction = load_lanes(scratch.x_fractions + 4 * x, _SPREAD_LANES)
-            low = lerp(gather(left, offsets, 4), gather(right, offsets, 4), x_fraction)
-            if terms == 2:  # One run of four holds both bins.
-                sum_below, count_below, sum_above, count_above = columns(low)
-                total = lerp(sum_below, sum_above, z_fraction)
-                store(out + x, total / lerp(count_below, count_above, z_fraction))
-            else:
-                high = lerp(gather(left + 4, offsets, 4), gather(right + 4, offsets, 4), x_fraction)
-                sums = columns(lerp(low, high, spread(z_fraction, 4)))
-                share = 1 / sums[3]
-                for c in range(3):
-                    store(out + c * pitch + x, sums[c] * share)
-    write_row(job.out, tile.image, y, tile.left, count, scratch.planes, pitch)
+
+@inline
+def _interpolate(
+    job: Job,
+    scratch: Scratch,
+    upper: Floats,
+    lower: Floats,
+    x: int,
+    rows: int,
+    bins: tuple[int, int],
+    out: Floats,
+    pitch: int,
+) -> None:
+    """One plane of the grid at each pixel of a block. Work along x is shared by all its rows."""
+    first = scratch.nodes[x]
+    nodes, x_fraction = load(scratch.nodes + x) - first, load(scratch.x_fractions + x)
+    place = bins[0] * job.bin_size + first
+    low = _along_x(upper + place, lower + place, nodes, x_fraction)
+    for z in range(bins[0], bins[1] + 1):
+        place += job.bin_size
+        high = _along_x(upper + place, lower + place, nodes, x_fraction)
+        rise = high[0] - low[0], high[1] - low[1]
+        for y in range(rows):
+            y_fraction = scratch.y_fractions[y]
+            start, slope = low[0] + low[1] * y_fraction, rise[0] + rise[1] * y_fraction
+            value = start + slope * load(scratch.z_fractions + y * LANES)
+            earlier = load(out + y * pitch)
+            store(out + y * pitch, where_less(load(scratch.bins + y * LANES), z, earlier, value))
+        low = high
+
+
+@inline
+def _along_x(
+    upper: Floats, lower: Floats, nodes: Vector, fraction: Vector
+) -> tuple[Vector, Vector]:
+    """The values at the top of a row of cells, and their change from there to its bottom."""
+    top = lerp(permute(load(upper), nodes), permute(load(upper + 1), nodes), fraction)
+    bottom = lerp(permute(load(lower), nodes), permute(load(lower + 1), nodes), fraction)
+    return top, bottom - top

@@ -27,11 +27,13 @@ from kernels_cpu.simd import (
     load_lanes,
     narrow,
     pointer,
+    prefetch,
     store,
 )
 from kernels_cpu.tiles import Stage, Tile
 
 _SPAN = 2 * LANES  # Elements in a step: a full vector of 16-bit sums.
+
 _STRIP = 2048  # The ring stays in the first-level cache.
 _PITCH = padded(_STRIP)
 _SUM_TYPES = {"B": uint16, "H": int32}
@@ -97,6 +99,9 @@ def _blur_tile(
         centre = row + shift * step
         for next_x in range(start, stop, _SPAN):
             x = min(next_x, stop - _SPAN)
+            for ahead in range(x, x + _SPAN, LANES):
+                prefetch(address_of(centre + ahead) + job.image.row_stride)
+                prefetch(address_of(out + ahead) + job.out.row_stride)
             a, b, c = centre + x + -step, centre + x, centre + x + step
             sums = _along_x(
                 load_lanes(a, _SPAN),
@@ -128,9 +133,9 @@ def _blur_tile(
 
 @inline
 def _along_x(a: Vector, b: Vector, c: Vector, total: Any, headroom: int, wraps: int) -> Vector:
-    # The test tells the compiler that the divisor is a constant.
-    divisor = 1 if headroom == 1 else _HEADROOM
-    sums = convert(a, total) / divisor + convert(b, total) / divisor + convert(c, total) / divisor
+    sums = (
+        convert(a, total) / headroom + convert(b, total) / headroom + convert(c, total) / headroom
+    )
     return sums / 3 if wraps else sums
 
 
@@ -138,4 +143,6 @@ def _along_x(a: Vector, b: Vector, c: Vector, total: Any, headroom: int, wraps: 
 def _mean(sums: Vector, pixel: Any, headroom: int, wraps: int) -> Vector:
     if wraps:
         return convert(sums / 3, pixel)
+    if headroom == 1:  # Integers. A ninth is never a tie, and the mean cannot saturate.
+        return convert(convert(convert(sums, float32) * (1 / 9) + 0.5, int32), pixel)
     return narrow(convert(sums, float32) * (headroom / 9), pixel)

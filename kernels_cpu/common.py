@@ -1,9 +1,21 @@
 """Small steps that several operators take."""
 
-from numba import float32
+from numba import float32, int32
 
 from kernels_cpu.compiling import inline, routine
-from kernels_cpu.simd import LANES, Floats, Pointer, Vector, load, maximum, minimum, splat, store
+from kernels_cpu.simd import (
+    LANES,
+    Floats,
+    Pointer,
+    Vector,
+    convert,
+    largest,
+    load,
+    maximum,
+    minimum,
+    splat,
+    store,
+)
 from kernels_cpu.simd import unfused_product as times
 
 REC_601 = (0.299, 0.587, 0.114)
@@ -24,6 +36,16 @@ def luma(planes: Floats, pitch: int, colours: int, weights: tuple[float, float, 
 def clamp_unit(values: Vector) -> Vector:
     """NaN becomes 0, so whatever the pixels hold, an index made from the result is in bounds."""
     return minimum(maximum(values, 0), 1)
+
+
+@inline
+def span(least: Vector, most: Vector) -> tuple[int, int]:
+    """The smallest lane of one vector and the largest of another, cut to whole numbers.
+
+    Neighbouring pixels are mostly alike. So instead of looking up each pixel's bin, kernels visit
+    the few bins that a block of pixels spans, with the pixels in the lanes.
+    """
+    return -largest(0 - convert(least, int32)), largest(convert(most, int32))
 
 
 @routine

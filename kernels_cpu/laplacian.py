@@ -12,9 +12,22 @@ from typing import NamedTuple
 import numpy as np
 from numba import int32
 
-from kernels_cpu.common import REC_601, blend_rows, clamp_unit, clear, luma
+from kernels_cpu.common import REC_601, clamp_unit, copy, luma
 from kernels_cpu.compiling import inline, routine
-from kernels_cpu.pyramids import STACK_LANES, Row, Selection, downsample, keep_residuals, select
+from kernels_cpu.pyramids import (
+    GREYS,
+    STACK_LANES,
+    Row,
+    Selection,
+    Stacks,
+    add_upsampled,
+    downsample,
+    downsample_stacks,
+    locate,
+    plane,
+    select,
+    select_stacks,
+)
 from kernels_cpu.rows import (
     Range,
     Rows,
@@ -23,18 +36,20 @@ from kernels_cpu.rows import (
     read_row,
     reading,
     restore_alpha,
+    upcoming,
     write_row,
     writing,
 )
 from kernels_cpu.runtime import Plan, Shared, padded
-from kernels_cpu.simd import LANES, Floats, Ints, absolute, convert, iota, load, load_lanes, store
+from kernels_cpu.simd import LANES, Floats, Ints, absolute, convert, iota, load, store
 from kernels_cpu.tiles import Stage, Tile, round_up
 
 STORED = 2  # The finest level that is kept whole.
 # A level reaches beyond the image until it is constant, which on the top and left is at -2.
 MARGIN = 2
 _APRON = 4  # Copies of the edge on each side of a stored row, for the next level's taps.
-_STRIP = 768  # Pixels. The rows in flight stay in the second-level cache.
+_LEAD = 16  # Room for the left apron that keeps rows aligned.
+_STRIP_STACKS = 16384  # Pixels times levels. The rows in flight stay in the second-level cache.
 _PYRAMID_FLOATS_AT_ONCE = 2**22  # A large batch goes in parts, to bound its memory.
 
 
@@ -46,32 +61,31 @@ class Job(NamedTuple):
     gaps: int  # Between intensity levels.
     stack_size: int
     levels: int
-    pyramid_size: int  # In samples, for one image.
+    pyramid_size: int  # Of one image, counted in one plane.
     pitch: int
-    stacks_pitch: int
+    coarse_pitch: int
     slope: float
     epsilon: float
 
 
 class Scratch(NamedTuple):
-    greys: Floats  # Of the stored levels.
-    stacks: Floats
-    planes: Floats  # A ring of four rows of pixels, each followed by its luma,
+    pyramids: Floats  # The stored levels.
+    pixels: Floats  # A ring of four rows of planes, each followed by its luma,
     table_rows: Ints  # and where their stacks are in the table.
-    row_greys: Floats  # Four rows of coarser levels: two carries, and two of level 1.
-    row_stacks: Floats
-    ramp: Ints  # The offsets of stacks that lie in order.
-    between: Floats
-    outputs: Floats
-    fine: Ints
-    coarse: Ints
+    coarse_rows: Floats  # Two carries, and two rows of level 1.
+    carried_stacks: Floats
+    made_stacks: Floats
+    stack_offsets: Ints
+    belows: Ints
     fractions: Floats
+    spans: Ints
+    outputs: Floats
 
 
 class Level(NamedTuple):
     """A stored level of one image."""
 
-    origin: int  # The place of sample (0, 0).
+    start: int  # Counted in one plane.
     pitch: int
     last_row: int
     last_column: int
@@ -110,7 +124,7 @@ def local_laplacian(
 @lru_cache(maxsize=64)
 def _plan(shape: tuple[int, ...], levels: int, stack_size: int) -> tuple[Plan, tuple[int, ...]]:
     images, height, width, channels = shape
-    strip = round_up(min(_STRIP, width + 16), 64)
+    strip = round_up(min(max(_STRIP_STACKS // stack_size, 512), width + 16), 64)
     down, up, samples = [], [], 0
     for number in range(STORED, levels):
         level = _level.py_func(height, width, number)
@@ -119,24 +133,22 @@ def _plan(shape: tuple[int, ...], levels: int, stack_size: int) -> tuple[Plan, t
         pixels = 16 if number == STORED else 4
         down.append(Stage(rows, columns, strip // 4, band=16, pixels_per_item=pixels))
         up.insert(0, Stage(rows, columns, strip // 2))
-    pitch = padded(strip + 6 * LANES)
-    stacks_pitch = padded(pitch // 2 * stack_size)
+    pitch, coarse_pitch = padded(strip + 6 * LANES), padded(strip // 2 + 2 * LANES)
     scratch = Scratch(
-        Shared(images * samples),
-        Shared(images * samples * stack_size),
-        planes=4 * (channels + 1) * pitch,
+        Shared(images * samples * (stack_size + 1) + 4 * LANES),
+        pixels=4 * (channels + 1) * pitch,
         table_rows=4 * pitch,
-        row_greys=4 * pitch,
-        row_stacks=4 * stacks_pitch,
-        ramp=pitch,
-        between=stacks_pitch,
-        outputs=pitch,
-        fine=pitch,
-        coarse=pitch,
+        coarse_rows=4 * (stack_size + 1) * coarse_pitch,
+        carried_stacks=stack_size * coarse_pitch,
+        made_stacks=STACK_LANES * LANES,
+        stack_offsets=LANES,
+        belows=pitch,
         fractions=pitch,
+        spans=pitch,
+        outputs=pitch,
     )
     plan = Plan(_run_stage, (), images, scratch, *down, *up, Stage(height, width, strip, band=64))
-    return plan, (stack_size, levels, samples, pitch, stacks_pitch)
+    return plan, (stack_size, levels, samples, pitch, coarse_pitch)
 
 
 @routine
@@ -147,39 +159,37 @@ def _level(height: int, width: int, number: int) -> Level:
         if finer >= STORED:
             start += (last_row + MARGIN + 1) * pitch
         last_row, last_column = last_row // 2 + 1, last_column // 2 + 1
-        pitch = last_column + MARGIN + 1 + 2 * _APRON + 2 * LANES
-    return Level(start + MARGIN * pitch + MARGIN + _APRON, pitch, last_row, last_column)
+        pitch = (_LEAD + MARGIN + last_column + 1 + _APRON + 15) // 16 * 16
+    return Level(start, pitch, last_row, last_column)
 
 
 @routine
 def _stored_row(job: Job, scratch: Scratch, image: int, number: int, y: int, x: int) -> Row:
     level = _level(job.image.height, job.image.width, number)
-    y = min(max(y, -MARGIN), level.last_row)
-    place = image * job.pyramid_size + level.origin + y * level.pitch + x
-    return Row(scratch.greys + place, scratch.stacks + place * job.stack_size, scratch.ramp)
+    rows_above = min(max(y, -MARGIN), level.last_row) + MARGIN
+    start = (image * job.pyramid_size + level.start + rows_above * level.pitch) * (
+        job.stack_size + 1
+    )
+    return Row(scratch.pyramids + start + _LEAD + MARGIN + x, level.pitch)
 
 
 @inline
-def _scratch_row(job: Job, scratch: Scratch, index: int) -> Row:
-    stacks = scratch.row_stacks + index * job.stacks_pitch
-    return Row(scratch.row_greys + index * job.pitch, stacks, scratch.ramp)
+def _coarse_row(job: Job, scratch: Scratch, index: int) -> Row:
+    start = index * (job.stack_size + 1) * job.coarse_pitch
+    return Row(scratch.coarse_rows + start, job.coarse_pitch)
 
 
 @inline
-def _planes(job: Job, scratch: Scratch, y: int) -> Floats:
-    return scratch.planes + (y & 3) * (job.image.channels + 1) * job.pitch
-
-
-@inline
-def _pixel_row(job: Job, scratch: Scratch, y: int, x: int) -> Row:
-    greys = _planes(job, scratch, y) + job.image.channels * job.pitch
-    return Row(greys + x, job.table, scratch.table_rows + (y & 3) * job.pitch + x)
+def _pixel_row(job: Job, scratch: Scratch, y: int, x: int) -> tuple[Floats, Floats, Ints]:
+    """A row's planes, its luma, and its offsets in the table."""
+    planes = scratch.pixels + (y & 3) * (job.image.channels + 1) * job.pitch + x
+    offsets = scratch.table_rows + (y & 3) * job.pitch + x
+    return planes, planes + job.image.channels * job.pitch, offsets
 
 
 @routine
 def _run_stage(job: Job, scratch: Scratch, tile: Tile) -> int:
-    for x in range(0, job.pitch, LANES):
-        store(scratch.ramp + x, (iota() + x) * job.stack_size)
+    store(scratch.stack_offsets, iota() * STACK_LANES)
     stored = max(job.levels - STORED, 0)
     if tile.stage < stored:
         _build(job, scratch, tile, STORED + tile.stage)
@@ -196,22 +206,28 @@ def _remap(
 ) -> tuple[Row, int]:
     """Read two more rows of pixels, which complete `count` samples of row y of level 1.
 
-    The pixels start a vector before column `2 * left`, so that the later passes are aligned.
+    The pixels start a vector before column `2 * left + 1`, so that the later passes are aligned.
     """
-    faults, pixels = 0, 2 * count + 1 + LANES
-    for row in (2 * y + 1, 2 * y + 2):
-        planes, target = _planes(job, scratch, row), _pixel_row(job, scratch, row, 0)
-        faults |= read_row(job.image, image, row, 2 * left + 2 - LANES, pixels, planes, job.pitch)
-        for x in range(0, pixels, LANES):
+    start, pixels = 2 * left + 1 - LANES, 2 * count + LANES
+    faults = 0
+    for row in range(2 * y + 1, 2 * y + 3):
+        planes, greys, offsets = _pixel_row(job, scratch, row, 0)
+        faults |= read_row(job.image, image, row, start, pixels, planes, job.pitch)
+        # The last vector of samples looks up stacks well past the pixels.
+        for x in range(0, pixels + 2 * LANES, LANES):
             grey = luma(planes + x, job.pitch, job.image.colours, REC_601)
-            store(target.greys + x, grey)
-            store(
-                target.offsets + x, convert(clamp_unit(grey) * job.last_row, int32) * job.stack_size
-            )
-    upper = _pixel_row(job, scratch, 2 * y + 1, LANES - 3)
-    lower = _pixel_row(job, scratch, 2 * y + 2, LANES - 3)
-    out = _scratch_row(job, scratch, 2 + (y & 1))
-    downsample(upper, lower, _scratch_row(job, scratch, 0), out, count, job.stack_size)
+            store(greys + x, grey)
+            store(offsets + x, convert(clamp_unit(grey) * job.last_row, int32) * job.stack_size)
+    _, upper_greys, upper = _pixel_row(job, scratch, 2 * y + 1, LANES - 2)
+    _, lower_greys, lower = _pixel_row(job, scratch, 2 * y + 2, LANES - 2)
+    carry, out = _coarse_row(job, scratch, 0), _coarse_row(job, scratch, 2 + (y & 1))
+    downsample(Row(upper_greys, 0), Row(lower_greys, 0), carry, out, count, 0)
+    ahead = upcoming(job.image, image, 2 * y + 3, start)
+    for first in range(0, job.stack_size, STACK_LANES):
+        carried = scratch.carried_stacks + first * job.coarse_pitch
+        stacks = Stacks(carried, scratch.made_stacks, scratch.stack_offsets)
+        part = Row(out.greys + first * out.pitch, out.pitch)
+        downsample_stacks(job.table + first, upper, lower, stacks, part, count, ahead)
     return out, faults
 
 
@@ -219,7 +235,7 @@ def _remap(
 def _build(job: Job, scratch: Scratch, tile: Tile, number: int) -> None:
     """Make a tile of a stored level from the level below it."""
     top, left, count = tile.top - MARGIN, tile.left - MARGIN, tile.right - tile.left
-    image, start, carry = tile.image, 2 * left - 1, _scratch_row(job, scratch, 1)
+    image, start, carry = tile.image, 2 * left - 1, _coarse_row(job, scratch, 1)
     last_column = _level(job.image.height, job.image.width, number).last_column
     if number == STORED:
         _remap(job, scratch, image, 2 * top - 2, start, 2 * count + 2)
@@ -232,21 +248,19 @@ def _build(job: Job, scratch: Scratch, tile: Tile, number: int) -> None:
             lower = _stored_row(job, scratch, image, number - 1, 2 * y + 2, start)
         # The first round only fills the carry. What it writes is replaced by the second.
         out = _stored_row(job, scratch, image, number, max(y, top), left)
-        downsample(upper, lower, carry, out, count, job.stack_size)
+        downsample(upper, lower, carry, out, count, job.gaps + 1)
         if left == -MARGIN:
-            _repeat_sample(out, 0, -1, job.stack_size)
+            _repeat_sample(out, 0, -1, job.gaps + 1)
         if left + count > last_column:
-            _repeat_sample(out, count - 1, 1, job.stack_size)
+            _repeat_sample(out, count - 1, 1, job.gaps + 1)
 
 
 @routine
-def _repeat_sample(row: Row, edge: int, direction: int, stack_size: int) -> None:
-    for step in range(1, _APRON + 1):
-        x = edge + step * direction
-        row.greys[x] = row.greys[edge]
-        for lane in range(0, stack_size, STACK_LANES):
-            stack = row.stacks + lane
-            store(stack + x * stack_size, load_lanes(stack + edge * stack_size, STACK_LANES))
+def _repeat_sample(row: Row, edge: int, direction: int, levels: int) -> None:
+    for level in range(GREYS, levels):
+        samples = plane(row, level) + edge
+        for step in range(1, _APRON + 1):
+            samples[step * direction] = samples[0]
 
 
 @routine
@@ -261,55 +275,49 @@ def _collapse(job: Job, scratch: Scratch, tile: Tile, number: int) -> None:
 def _collapse_row(
     job: Job, scratch: Scratch, image: int, number: int, row: Row, y: int, left: int, count: int
 ) -> None:
-    """Replace a row's stacks by its residuals."""
-    upper = lower = scratch.between
+    """Replace a row's greys by its output."""
+    back, selection = 1 - (left & 1), _selection(scratch)  # Back to an odd column.
+    locate(row.greys + -back, selection, count + back, job.gaps)
+    select(Row(row.greys + -back, row.pitch), selection, count + back)
     if number + 1 < job.levels:
-        upper = _stored_row(job, scratch, image, number + 1, (y - 1) >> 1, (left - 1) >> 1).stacks
-        lower = _stored_row(job, scratch, image, number + 1, (y + 1) >> 1, (left - 1) >> 1).stacks
-    _output_row(job, scratch, number, row, upper, lower, y, left, count)
-    keep_residuals(scratch.outputs, row.stacks, count, job.stack_size)
+        near = _stored_row(job, scratch, image, number + 1, y >> 1, (left - 1) >> 1)
+        far = _stored_row(job, scratch, image, number + 1, _far_row(y), (left - 1) >> 1)
+        add_upsampled(near, far, selection, count + back)
+    copy(selection.outputs + back, row.greys, count)
 
 
-@routine
-def _output_row(
-    job: Job,
-    scratch: Scratch,
-    number: int,
-    row: Row,
-    upper: Floats,
-    lower: Floats,
-    y: int,
-    left: int,
-    count: int,
-) -> None:
-    """Fill `scratch.outputs`, given the coarser level's residuals above and below the row."""
-    size = (count // 2 + 2) * job.stack_size
-    if number + 1 < job.levels:
-        blend_rows(upper, lower, 0.25 if y & 1 else 0.75, scratch.between, size)
-    else:
-        clear(scratch.between, size)
-    selection = Selection(scratch.fine, scratch.coarse, scratch.fractions)
-    select(
-        row, scratch.between, left & 1, selection, scratch.outputs, count, job.gaps, job.stack_size
-    )
+@inline
+def _selection(scratch: Scratch) -> Selection:
+    return Selection(scratch.belows, scratch.fractions, scratch.spans, scratch.outputs)
+
+
+@inline
+def _far_row(y: int) -> int:
+    """The second nearest row of the next coarser level."""
+    return (y >> 1) + (1 if y & 1 else -1)
 
 
 @routine
 def _finish(job: Job, scratch: Scratch, tile: Tile) -> int:
     """Make a tile of the result, and the rows of level 1 that it needs."""
-    image, count = tile.image, tile.right - tile.left
-    top, left, samples = (tile.top - 1) >> 1, tile.left // 2 - 1, count // 2 + 2
+    image, count, selection = tile.image, tile.right - tile.left + 1, _selection(scratch)
+    top, left, samples = (tile.top - 1) >> 1, tile.left // 2 - 1, (count - 1) // 2 + 2
     _, faults = _remap(job, scratch, image, top - 1, left, samples)
     for coarse_y in range(top, tile.bottom // 2 + 1):
-        lower, found = _remap(job, scratch, image, coarse_y, left, samples)
+        coarse, found = _remap(job, scratch, image, coarse_y, left, samples)
         faults |= found
-        _collapse_row(job, scratch, image, 1, lower, coarse_y, left, samples)
-        upper = _scratch_row(job, scratch, 3 - (coarse_y & 1))
+        _collapse_row(job, scratch, image, 1, coarse, coarse_y, left, samples)
         for y in range(max(2 * coarse_y - 1, tile.top), min(2 * coarse_y + 1, tile.bottom)):
-            row, planes = _pixel_row(job, scratch, y, LANES), _planes(job, scratch, y) + LANES
-            _output_row(job, scratch, 0, row, upper.stacks, lower.stacks, y, tile.left, count)
-            _recolour(job, planes, row.greys, scratch.outputs, count)
-            write_row(job.out, image, y, tile.left, count, planes, job.pitch)
+            planes, greys, offsets = _pixel_row(job, scratch, y, LANES)
+            ahead = upcoming(job.out, image, y, tile.left)
+            locate(greys, selection, count, job.gaps)
+            select_stacks(job.table, offsets, selection, count, ahead)
+            if job.levels > 1:
+                near = _coarse_row(job, scratch, 2 + (y >> 1 & 1))
+                far = _coarse_row(job, scratch, 2 + (_far_row(y) & 1))
+                add_upsampled(near, far, selection, count)
+            _recolour(job, planes, greys, selection.outputs, count)
+            write_row(job.out, image, y, tile.left, count - 1, planes + 1, job.pitch)
     return faults
 
 
@@ -321,5 +329,6 @@ def _recolour(job: Job, planes: Floats, greys: Floats, outputs: Floats, count: i
         gain = change / (absolute(grey) + job.epsilon) + 1
         store(planes + x, load(planes + x) * gain)
         if job.image.colours == 3:
-            for plane in (planes + job.pitch, planes + 2 * job.pitch):
-                store(plane + x, load(plane + x) * gain)
+            for colour in range(1, 3):
+                values = planes + colour * job.pitch + x
+                store(values, load(values) * gain)

@@ -12,13 +12,11 @@ import numpy as np
 from numba import float32, int32, int64
 
 from kernels_cpu.compiling import compile_callback, inline
-from kernels_cpu.records import address_of, call, compiled_type
-from kernels_cpu.runtime import CACHE_LINE
+from kernels_cpu.records import call, compiled_type
 from kernels_cpu.simd import (
     LANES,
     STORAGE,
     Floats,
-    Pointer,
     Vector,
     absolute,
     bitcast,
@@ -147,6 +145,37 @@ def write_row(
     call(rows.converter, (rows, row_address(rows, image, y), left, count, planes, pitch))
 
 
+class Upcoming(NamedTuple):
+    """Part of a row that will soon be read or written."""
+
+    address: int
+    row_stride: int
+    pixel_stride: int
+    third: int  # From one third of a vector of pixels to the next, or from plane to plane.
+
+
+@inline
+def upcoming(rows: Rows, image: int, y: int, left: int) -> Upcoming:
+    start = row_address(rows, image, y) + left * rows.pixel_stride
+    planar = rows.channels > 1 and rows.channel_stride > rows.pixel_stride
+    third = rows.channel_stride if planar else LANES * rows.pixel_stride // 3
+    return Upcoming(start, rows.row_stride, rows.pixel_stride, third)
+
+
+@inline
+def fetch(row: Upcoming, x: int, colours: int, y: int = 0) -> None:
+    """Start to fetch a vector of pixels, which need not exist.
+
+    A converter does too little arithmetic to hide the wait for memory, so each kernel calls this
+    from its busiest loop.
+    """
+    place = row.address + y * row.row_stride + x * row.pixel_stride
+    prefetch(place)
+    if colours > 1:
+        prefetch(place + row.third)
+        prefetch(place + 2 * row.third)
+
+
 def _group(images: np.ndarray) -> int:
     """How many channels are converted together."""
     channels: int = images.shape[3]
@@ -199,13 +228,6 @@ def _from_unit(unit: Vector, scaling: _Scaling, clip: bool) -> Vector:
     return unit * scaling.scale + scaling.low
 
 
-@inline
-def _prefetch_below(rows: Rows, pixels: Pointer, size: int) -> None:
-    """Strips are too narrow for the hardware to see the next row coming."""
-    for line in range(0, size, CACHE_LINE):
-        prefetch(address_of(pixels) + rows.row_stride + line)
-
-
 @cache
 def _reader(kind: str, group: int) -> int:
     dtype, dense_stride = STORAGE[kind], group * np.dtype(kind).itemsize
@@ -222,7 +244,6 @@ def _reader(kind: str, group: int) -> int:
                 colour, last = _reading(rows, first), _reading(rows, first + group - 1)
                 for next_x in range(start, stop, LANES):
                     x = min(next_x, stop - LANES)
-                    _prefetch_below(rows, source + x * group, LANES * dense_stride)
                     pixels = load_pixels(source + x * group, group)
                     for c in range(group):
                         unit, measure = _to_unit(pixels[c], last if c == alpha else colour)
@@ -268,7 +289,6 @@ def _writer(kind: str, group: int) -> int:
                 colour, last = _writing(rows, first), _writing(rows, first + group - 1)
                 for next_x in range(0, count, LANES):
                     x = min(next_x, count - LANES)
-                    _prefetch_below(rows, target + x * group, LANES * dense_stride)
                     unit = planes + first * pitch + x
                     pixels = (
                         _from_unit(load(unit), colour, clip),

@@ -39,6 +39,10 @@ def lanewise(operation, result_type, *arrays):
         (lambda a, b: simd.lerp(a, b, 0.25), lambda a, b: a + (b - a) * 0.25),
         (lambda a, b: simd.minimum(simd.maximum(a, 0), b), lambda a, b: np.fmin(np.fmax(a, 0), b)),
         (lambda a, b: simd.where_less(a, b, 7, b), lambda a, b: np.where(a < b, 7, b)),
+        (
+            lambda a, b: simd.where_equal(simd.floor(a), 1, a, b),
+            lambda a, b: np.where(a // 1 == 1, a, b),
+        ),
         (lambda a, _: simd.nearest(simd.absolute(a)), lambda a, _: np.rint(np.abs(a))),
     ],
 )
@@ -126,17 +130,27 @@ def test_gather(run):
         runs = simd.gather(
             pointer(address_of(table), float32), pointer(address_of(offsets), int32), run
         )
-        lanes = simd.convert(simd.iota(), float32)
-        found = simd.columns(runs + simd.spread(lanes, run))
+        found = simd.columns(runs)
         for k in range(run):
             store(pointer(address_of(out[k]), float32), found[k])
 
     table, offsets = RANDOM.random(100, np.float32), RANDOM.integers(0, 96, LANES, np.int32)
     out = np.zeros((run, LANES), np.float32)
     fetch(table, offsets, out)
-    np.testing.assert_array_equal(
-        out, table[offsets + np.arange(run)[:, None]] + np.arange(LANES, dtype="f4")
-    )
+    np.testing.assert_array_equal(out, table[offsets + np.arange(run)[:, None]])
+
+
+def test_permute_wraps_round():
+    @numba.njit
+    def pick(values, lanes, out):
+        picks = load(pointer(address_of(lanes), int32))
+        picked = simd.permute(load(pointer(address_of(values), float32)), picks)
+        store(pointer(address_of(out), float32), picked)
+
+    values, lanes = RANDOM.random(LANES, np.float32), RANDOM.integers(0, 3 * LANES, LANES, np.int32)
+    out = np.zeros_like(values)
+    pick(values, lanes, out)
+    np.testing.assert_array_equal(out, values[lanes % LANES])
 
 
 @numba.njit

@@ -8,12 +8,14 @@ a user's array moves its last vector back instead, and takes rows shorter than t
 from kernels_cpu.simd.arithmetic import (
     absolute,
     bitcast,
+    floor,
     largest,
     lerp,
     maximum,
     minimum,
     nearest,
     unfused_product,
+    where_equal,
     where_less,
 )
 from kernels_cpu.simd.conversion import STORAGE, convert, narrow
@@ -32,7 +34,7 @@ from kernels_cpu.simd.shuffles import (
     gather,
     load_padded,
     load_pixels,
-    spread,
+    permute,
     store_pixels,
 )
 
@@ -49,6 +51,7 @@ __all__ = [
     "bitcast",
     "columns",
     "convert",
+    "floor",
     "gather",
     "iota",
     "largest",
@@ -61,12 +64,13 @@ __all__ = [
     "minimum",
     "narrow",
     "nearest",
+    "permute",
     "pointer",
     "prefetch",
     "splat",
-    "spread",
     "store",
     "store_pixels",
     "unfused_product",
+    "where_equal",
     "where_less",
 ]

@@ -107,6 +107,14 @@ def where_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
 
 
 @intrinsic
+def where_equal(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    def emit(builder: Any, dtype: Any, *operands: Any) -> Any:
+        return choose(builder, dtype, "==", *operands)
+
+    return _typed(emit, left, right, then, otherwise)
+
+
+@intrinsic
 def unfused_product(_: Any, left: Any, right: Any) -> Any:
     """A product that is rounded before it is used, as in NumPy. For choosing bins."""
     return _typed(lambda builder, _, *pair: builder.fmul(*pair), left, right)
@@ -123,6 +131,11 @@ def lerp(_: Any, start: Any, end: Any, fraction: Any) -> Any:
 
 def _unary(name: str) -> Callable[..., Any]:
     return lambda builder, _, v: call_llvm(builder, f"llvm.{name}.{suffix(v.type)}", v.type, v)
+
+
+@intrinsic
+def floor(_: Any, floats: Any) -> Any:
+    return _typed(_unary("floor"), floats)
 
 
 @intrinsic

@@ -16,10 +16,12 @@ TARGET_FEATURES: str = (
 )
 _FEATURES = TARGET_FEATURES.split(",")
 HAS_HALF = {"+f16c", "+avx"}.issubset(_FEATURES) or platform.machine() in ("aarch64", "arm64")
+HAS_PERMUTE = "+avx2" in _FEATURES
+HAS_WIDE_PERMUTE = "+avx512bw" in _FEATURES  # Any lanes of two registers, in one instruction.
 
 # float32 lanes in a vector. SSE and NEON take two registers for 8, which hides latency. The
 # variable lets tests run either width on any machine.
-LANES = int(os.environ.get("_LUMAGRID_LANES", 16 if "+avx512bw" in _FEATURES else 8))
+LANES = int(os.environ.get("_LUMAGRID_LANES", 16 if HAS_WIDE_PERMUTE else 8))
 
 I32 = ir.IntType(32)
 
@@ -66,8 +68,14 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
+@register_model(ConstantType)
+class _ConstantModel(models.IntegerModel):
+    def from_argument(self, builder: Any, value: Any) -> Any:
+        """Ignore what was passed, so that LLVM knows the value inside the function too."""
+        return self.be_type(self.fe_type.literal_value)
+
+
 register_model(PointerType)(models.PointerModel)
-register_model(ConstantType)(models.IntegerModel)
 
 # These exist only in compiled code. Records take the types of their fields from the annotations.
 Vector: TypeAlias = Any

@@ -1,7 +1,7 @@
 """Loads and stores that rearrange lanes: interleaved pixels, and look-ups in tables.
 
-Shuffles are cheap within a *block* of four lanes and dear across blocks. So each operation here
-first moves whole blocks, and then works within them.
+Shuffles are cheap within a *block* of four lanes and, without AVX-512, dear across blocks. So
+these operations first move whole blocks, and then work within them.
 """
 
 from typing import Any
@@ -11,11 +11,26 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from kernels_cpu.simd.conversion import emit_convert, emit_narrow
-from kernels_cpu.simd.core import I32, LANES, VectorType, call_llvm, concatenate, shuffle, suffix
+from kernels_cpu.simd.core import (
+    HAS_PERMUTE,
+    HAS_WIDE_PERMUTE,
+    I32,
+    LANES,
+    VectorType,
+    call_llvm,
+    concatenate,
+    constant,
+    shuffle,
+    suffix,
+)
 from kernels_cpu.simd.memory import are_constants, emit_load, emit_store
 
 _BLOCK = 4
 _FLOATS = VectorType(types.float32, LANES)
+_PERMUTE = {
+    8: HAS_PERMUTE and "llvm.x86.avx2.permps",
+    16: HAS_WIDE_PERMUTE and "llvm.x86.avx512.permvar.sf.512",
+}[LANES]
 
 
 def _rearrange(builder: Any, vectors: list[Any], order: list[int]) -> list[Any]:
@@ -26,6 +41,11 @@ def _rearrange(builder: Any, vectors: list[Any], order: list[int]) -> list[Any]:
     # The fence emits nothing. It stops LLVM from merging two cheap steps into one dear one.
     name = f"llvm.arithmetic.fence.{suffix(results[0].type)}"
     return [call_llvm(builder, name, result.type, result) for result in results]
+
+
+def _plane_order(run: int) -> list[int]:
+    """From runs that lie end to end, to a vector of their first elements, and so on."""
+    return [lane * run + element for element in range(run) for lane in range(LANES)]
 
 
 def _block_order(run: int) -> list[int]:
@@ -40,9 +60,9 @@ def _block_order(run: int) -> list[int]:
 
 
 def _column_order(run: int) -> list[int]:
-    """From there, to a vector of the runs' first elements, one of their second, and so on."""
+    """The rest of the way from block order to plane order."""
     place = _inverse(_block_order(run))
-    return [place[lane * run + element] for element in range(run) for lane in range(LANES)]
+    return [place[index] for index in _plane_order(run)]
 
 
 def _inverse(order: list[int]) -> list[int]:
@@ -80,7 +100,10 @@ def load_pixels(_: Any, source: Any, channels: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         raw = [emit_load(builder, arguments[0], LANES, part * LANES) for part in range(count)]
         floats = [emit_convert(context, builder, v, source.dtype, types.float32) for v in raw]
-        planes = _transpose(builder, _rearrange(builder, floats, _block_order(count)))
+        if HAS_WIDE_PERMUTE and count < 4:
+            planes = _rearrange(builder, floats, _plane_order(count))
+        else:
+            planes = _transpose(builder, _rearrange(builder, floats, _block_order(count)))
         return context.make_tuple(builder, result, planes)
 
     return result(source, channels), generate
@@ -91,8 +114,12 @@ def store_pixels(_: Any, destination: Any, planes: Any) -> Any:
     """Interleave a tuple of float32 vectors, and store it as `narrow` would convert it."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        blocks = _transpose(builder, cgutils.unpack_tuple(builder, arguments[1]), backwards=True)
-        parts = _rearrange(builder, blocks, _inverse(_block_order(planes.count)))
+        vectors = cgutils.unpack_tuple(builder, arguments[1])
+        if HAS_WIDE_PERMUTE and planes.count < 4:
+            parts = _rearrange(builder, vectors, _inverse(_plane_order(planes.count)))
+        else:
+            blocks = _transpose(builder, vectors, backwards=True)
+            parts = _rearrange(builder, blocks, _inverse(_block_order(planes.count)))
         for index, part in enumerate(parts):
             stored = emit_narrow(context, builder, part, destination.dtype)
             emit_store(builder, builder.gep(arguments[0], [I32(index * LANES)]), stored)
@@ -147,20 +174,6 @@ def gather(_: Any, table: Any, offsets: Any, run: Any) -> Any:
     return VectorType(table.dtype, length * LANES)(table, offsets, run), generate
 
 
-@intrinsic(prefer_literal=True)
-def spread(_: Any, vector: Any, run: Any) -> Any:
-    """Each lane `run` times, to line up with what `gather` gives."""
-    if not are_constants(run):
-        return None
-    length = run.literal_value
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        lanes = [place // length for place in _block_order(length)]
-        return shuffle(builder, arguments[0], arguments[0], lanes)
-
-    return VectorType(vector.dtype, length * LANES)(vector, run), generate
-
-
 @intrinsic
 def columns(_: Any, runs: Any) -> Any:
     """What `gather` gave, as a tuple: the runs' first elements, their second, and so on."""
@@ -171,3 +184,21 @@ def columns(_: Any, runs: Any) -> Any:
         return context.make_tuple(builder, result, _transpose(builder, vectors))
 
     return result(runs), generate
+
+
+@intrinsic
+def permute(_: Any, floats: Any, lanes: Any) -> Any:
+    """`floats[lanes % LANES]`. It never spans registers, so AVX2 does it in one instruction."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        source, picks = arguments
+        if _PERMUTE:  # LLVM loses sight of the pattern below once it has hoisted half of it.
+            return call_llvm(builder, _PERMUTE, source.type, source, picks)
+        picks = builder.and_(picks, constant(picks, LANES - 1))
+        result = source.type(None)
+        for lane in map(I32, range(LANES)):
+            picked = builder.extract_element(source, builder.extract_element(picks, lane))
+            result = builder.insert_element(result, picked, lane)
+        return result
+
+    return _FLOATS(floats, lanes), generate
