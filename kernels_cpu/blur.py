@@ -2,7 +2,7 @@
 
 A row of interleaved pixels is one flat line in which neighbours are `step` elements apart, and a
 planar image is a batch of grey ones. Threads take bands of rows. Each input row is summed along x
-once, into a ring of three, and the ring is summed along y. Sums stay in the narrowest type that
+once, and added to the two before it, kept in a ring. Sums stay in the narrowest type that
 holds them, so that the kernel keeps up with memory.
 """
 
@@ -17,11 +17,12 @@ from kernels_cpu.borders import MODES, VALID, source_index
 from kernels_cpu.compiling import inline, routine
 from kernels_cpu.records import address_of
 from kernels_cpu.rows import Rows, in_place, is_interleaved, row_address
-from kernels_cpu.runtime import Plan, padded
+from kernels_cpu.runtime import CACHE_LINE, Plan, padded
 from kernels_cpu.simd import (
     LANES,
     STORAGE,
     Floats,
+    Pointer,
     Vector,
     convert,
     load_lanes,
@@ -35,7 +36,8 @@ from kernels_cpu.tiles import Stage, Tile
 _SPAN = 2 * LANES  # Elements in a step: a full vector of 16-bit sums.
 
 _STRIP = 2048  # The ring stays in the first-level cache.
-_PITCH = padded(_STRIP)
+_EDGE_SLOTS = _STRIP + 2 * _SPAN  # Where the ring keeps elements that are taken one by one.
+_PITCH = padded(_EDGE_SLOTS + _STRIP)
 _SUM_TYPES = {"B": uint16, "H": int32}
 _HEADROOM = 16  # Floats are divided by this first, exactly, so that their sums cannot overflow.
 
@@ -76,7 +78,7 @@ def _plan(images: int, height: int, length: int, kind: str, arithmetic: str) -> 
     total = uint16 if wraps else _SUM_TYPES.get(kind, float32)
     constants = (STORAGE[kind], total, _HEADROOM if total == float32 else 1, int(wraps))
     stage = Stage(height, length, _STRIP, band=16)
-    return Plan(_blur_tile, constants, images, Scratch(3 * _PITCH), stage)
+    return Plan(_blur_tile, constants, images, Scratch(2 * _PITCH), stage)
 
 
 @routine
@@ -89,53 +91,51 @@ def _blur_tile(
     stop = min(tile.right, (width - 1 - shift) * step)
     if stop - start < _SPAN:
         start = stop = tile.right
-    ring = pointer(address_of(scratch.ring), total) + -tile.left
-    oldest, middle, newest = ring, ring + _PITCH, ring + 2 * _PITCH
+    # Stores that straddle cache lines are slow, so steps are in phase with the result and the ring.
+    first_row = pointer(row_address(job.out, tile.image, tile.top), pixel)
+    origin = start - address_of(first_row + start) // _size_of(first_row) % _SPAN
+    older = pointer(address_of(scratch.ring), total)
+    newer = older + _PITCH
     for y in range(tile.top - 2, tile.bottom):
         source_y = source_index(y + 1 + shift, job.image.height, job.mode)
-        row = pointer(row_address(job.image, tile.image, source_y), pixel)
+        row = pointer(row_address(job.image, tile.image, source_y), pixel) + shift * step
         # The first two rounds only fill the ring. What they write is replaced by the third.
         out = pointer(row_address(job.out, tile.image, max(y, tile.top)), pixel)
-        centre = row + shift * step
-        for next_x in range(start, stop, _SPAN):
-            x = min(next_x, stop - _SPAN)
-            for ahead in range(x, x + _SPAN, LANES):
-                prefetch(address_of(centre + ahead) + job.image.row_stride)
-                prefetch(address_of(out + ahead) + job.out.row_stride)
-            a, b, c = centre + x + -step, centre + x, centre + x + step
-            sums = _along_x(
-                load_lanes(a, _SPAN),
-                load_lanes(b, _SPAN),
-                load_lanes(c, _SPAN),
-                total,
-                headroom,
-                wraps,
-            )
-            store(newest + x, sums)
-            sums = load_lanes(oldest + x, _SPAN) + load_lanes(middle + x, _SPAN) + sums
-            store(out + x, _mean(sums, pixel, headroom, wraps))
-        x = tile.left if tile.left < start else stop
+        for slot in range(0, stop - origin if start < stop else 0, _SPAN):
+            x = min(max(origin + slot, start), stop - _SPAN)
+            for ahead in range(0, _SPAN, CACHE_LINE // _size_of(out)):
+                prefetch(address_of(row + x + ahead) + job.image.row_stride)
+                prefetch(address_of(out + x + ahead) + job.out.row_stride)
+            a, b, c = row + x + -step, row + x, row + x + step
+            pixels = load_lanes(a, _SPAN), load_lanes(b, _SPAN), load_lanes(c, _SPAN)
+            sums = _along_x(pixels, total, headroom, wraps)
+            window = load_lanes(older + slot, _SPAN) + load_lanes(newer + slot, _SPAN) + sums
+            store(older + slot, sums)
+            store(out + x, _mean(window, pixel, headroom, wraps))
+        x, slot = tile.left if tile.left < start else stop, _EDGE_SLOTS
         while x < tile.right:
-            column = x // step + shift
-            b = centre + x
+            column, b = x // step + shift, row + x
             a = b + (source_index(column - 1, width, job.mode) - column) * step
             c = b + (source_index(column + 1, width, job.mode) - column) * step
-            single = _along_x(
-                load_lanes(a, 1), load_lanes(b, 1), load_lanes(c, 1), total, headroom, wraps
-            )
-            store(newest + x, single)
-            single = load_lanes(oldest + x, 1) + load_lanes(middle + x, 1) + single
-            store(out + x, _mean(single, pixel, headroom, wraps))
-            x = stop if x + 1 == start else x + 1
-        oldest, middle, newest = middle, newest, oldest
+            edge = load_lanes(a, 1), load_lanes(b, 1), load_lanes(c, 1)
+            edge_sum = _along_x(edge, total, headroom, wraps)
+            edge_window = load_lanes(older + slot, 1) + load_lanes(newer + slot, 1) + edge_sum
+            store(older + slot, edge_sum)
+            store(out + x, _mean(edge_window, pixel, headroom, wraps))
+            x, slot = stop if x + 1 == start else x + 1, slot + 1
+        older, newer = newer, older
     return 0
 
 
 @inline
-def _along_x(a: Vector, b: Vector, c: Vector, total: Any, headroom: int, wraps: int) -> Vector:
-    sums = (
-        convert(a, total) / headroom + convert(b, total) / headroom + convert(c, total) / headroom
-    )
+def _size_of(elements: Pointer) -> int:
+    return address_of(elements + 1) - address_of(elements)
+
+
+@inline
+def _along_x(pixels: tuple[Vector, ...], total: Any, headroom: int, wraps: int) -> Vector:
+    a, b, c = convert(pixels[0], total), convert(pixels[1], total), convert(pixels[2], total)
+    sums = a / headroom + b / headroom + c / headroom
     return sums / 3 if wraps else sums
 
 
