@@ -1,9 +1,9 @@
 """Applying the maps of guided upsampling. `bgu_fit` makes them.
 
 Threads take bands of rows, in strips. For each row, the nodes are first interpolated along y into
-a table that stays in cache. The lanes hold pixels of one cell. Neighbours are mostly alike, so
-instead of looking up each pixel's bins, a vector visits the few bins that any of its pixels is
-next to, and each pixel weighs a bin by its distance. A coefficient is then one broadcast load.
+a table that stays in cache. The lanes hold pixels of one cell. A vector visits the bins
+that its pixels span, and each pixel weighs a bin by its distance. A coefficient is then one
+broadcast load.
 """
 
 import math
@@ -11,10 +11,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from numba import float32, int32
+from numba import float32
 
 from kernels_cpu.bgu_fit import bgu_fit
-from kernels_cpu.common import BGU_LUMA, blend_rows, clamp_unit, copy, luma
+from kernels_cpu.common import BGU_LUMA, blend_rows, clamp_unit, copy, luma, span
 from kernels_cpu.compiling import inline, routine
 from kernels_cpu.records import Double
 from kernels_cpu.rows import (
@@ -37,8 +37,6 @@ from kernels_cpu.simd import (
     Ints,
     Vector,
     absolute,
-    convert,
-    largest,
     load,
     maximum,
     splat,
@@ -94,11 +92,12 @@ def bgu_apply(
     clip: bool,
     check: bool,
 ) -> int:
-    outputs, terms = maps.shape[4:]
+    fits, rows, columns, depth, outputs, terms = maps.shape
     plan, pitch = _plan(image.shape[:3], maps.shape[2:], step[1])
     pixels = reading(image, terms - 1, value_range, check)
     result = writing(out, outputs, result_range, clip, alpha_from=image)
-    faults = plan.run(Job(pixels, result, address(maps), *maps.shape[:5], *origin, *step, pitch))
+    grid = (fits, rows, columns, depth, outputs)
+    faults = plan.run(Job(pixels, result, address(maps), *grid, *origin, *step, pitch))
     restore_alpha(image, out, outputs)
     return faults
 
@@ -112,11 +111,10 @@ def _plan(size: tuple[int, ...], grid: tuple[int, ...], x_step: float) -> tuple[
     strip = round_up(min(max(fitting, 128), _STRIP, width), 16)
     pitch = padded(strip)
     table = padded(min(math.ceil(strip * x_step) + 3, columns) * node_size)
-    scratch = Scratch(4 * pitch, (outputs + 1) * pitch, *[pitch] * 6, table, table, table)
+    scratch = Scratch(4 * pitch, (outputs + 1) * pitch, *(pitch,) * 6, table, table, table)
     constants = (terms - 1, 3 if outputs >= 3 else 1)
-    return Plan(
-        _apply_tile, constants, images, scratch, Stage(height, width, strip, band=16)
-    ), pitch
+    stage = Stage(height, width, strip, band=16)
+    return Plan(_apply_tile, constants, images, scratch, stage, on_unit_scale=True), pitch
 
 
 @routine
@@ -176,9 +174,8 @@ def _find_bins(job: Job, scratch: Scratch, vectors: int, colours: int) -> None:
         x = scratch.starts[vector]
         z = clamp_unit(luma(scratch.planes + x, job.pitch, colours, BGU_LUMA)) * (job.depth - 1)
         store(scratch.depths + x, z)
-        below = convert(z, int32)
-        scratch.lowest[vector] = -largest(0 - below)
-        scratch.highest[vector] = min(largest(below) + 1, job.depth - 1)
+        lowest, highest = span(z, z)
+        scratch.lowest[vector], scratch.highest[vector] = lowest, min(highest + 1, job.depth - 1)
 
 
 @inline

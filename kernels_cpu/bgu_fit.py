@@ -47,6 +47,7 @@ class Job(NamedTuple):
     weights: Rows  # The source again if there are no weights.
     maps: Floats
     weighted: bool
+    regularization: Double
     rows: int  # Of nodes.
     columns: int
     depth: int
@@ -56,7 +57,6 @@ class Job(NamedTuple):
     system_size: int  # In doubles.
     grid_pitch: int
     pitch: int
-    regularization: Double
 
 
 class Scratch(NamedTuple):
@@ -92,14 +92,14 @@ def bgu_fit(
     after = reading(target, outputs, target_range, check)
     counts = before if weights is None else reading(weights, check=check)
     plan, geometry = _plan(source.shape[1:3], target.shape[3], maps.shape, cell, prior == "global")
-    job = Job(before, after, counts, address(maps), weights is not None, *geometry, regularization)
+    job = Job(before, after, counts, address(maps), weights is not None, regularization, *geometry)
     return plan.run(job)
 
 
 @lru_cache(maxsize=64)
 def _plan(
     size: tuple[int, int], channels: int, grid: tuple[int, ...], cell: int, global_prior: bool
-) -> tuple[Plan, tuple[int, ...]]:
+) -> tuple[Plan, tuple]:
     height, width = size
     images, rows, columns, depth, outputs, _ = grid
     system_size = SIZE * (SIZE + outputs)
@@ -127,7 +127,7 @@ def _plan(
         Stage(rows, columns, _STRIP_NODES, band=16, pixels_per_item=2 * cell * cell + 16 * depth),
     )
     geometry = (rows, columns, depth, outputs, cell, global_prior, system_size, grid_pitch, pitch)
-    return Plan(_run_stage, (), images, scratch, *stages), geometry
+    return Plan(_run_stage, (), images, scratch, *stages, on_unit_scale=True), geometry
 
 
 @routine
@@ -171,11 +171,8 @@ def _accumulate(job: Job, scratch: Scratch, histogram: Doubles, count: int, step
     """Add each pixel's moments to the system at its offset, going `step` pixels at a time."""
     for x in range(step):
         while x < count:
-            pixel, column = (
-                load_lanes(scratch.pixels + SIZE * x, SIZE),
-                histogram + scratch.offsets[x],
-            )
-            factor = scratch.factors + x
+            pixel = load_lanes(scratch.pixels + SIZE * x, SIZE)
+            column, factor = histogram + scratch.offsets[x], scratch.factors + x
             for _ in range(SIZE + job.outputs):
                 store(column, load_lanes(column, SIZE) + pixel * factor[0])
                 column, factor = column + SIZE, factor + job.pitch
@@ -213,10 +210,8 @@ def _choose_prior(job: Job, scratch: Scratch, image: int) -> None:
         clear(total, size)
         for y in range(image * job.source.height, (image + 1) * job.source.height):
             for i in range(0, size, SIZE):
-                store(
-                    total + i,
-                    load_lanes(total + i, SIZE) + load_lanes(scratch.row_sums + y * size + i, SIZE),
-                )
+                sums = load_lanes(scratch.row_sums + y * size + i, SIZE)
+                store(total + i, load_lanes(total + i, SIZE) + sums)
         clear(scratch.offsets, LANES)
         strength = _GLOBAL_REGULARIZATION * (total[SIZE * SIZE - 1] + 1)
         solve(total, scratch.offsets, job.outputs, prior, strength, scratch.solutions)
@@ -243,11 +238,8 @@ def _fit_tile(job: Job, scratch: Scratch, tile: Tile) -> int:
 def _splat(job: Job, scratch: Scratch, tile: Tile, row: int) -> int:
     """Sum one row of cells into `scratch.blurred`, and blur it in z."""
     cell, size, columns = job.cell, job.system_size, tile.right - tile.left + 2 * RADIUS
-    top, left, count = (
-        row * cell - cell // 2,
-        (tile.left - RADIUS) * cell - cell // 2,
-        columns * cell,
-    )
+    top, left = row * cell - cell // 2, (tile.left - RADIUS) * cell - cell // 2
+    count = columns * cell
     spacing = (job.depth + RADIUS) * size  # Empty bins part each node from the next.
     for node in range(columns):
         for x in range(node * cell, (node + 1) * cell, LANES):
@@ -270,34 +262,23 @@ def _splat(job: Job, scratch: Scratch, tile: Tile, row: int) -> int:
 @routine
 def _blur(rows: Doubles, step: int, first: int, out: Doubles, count: int) -> None:
     """Seven taps, `step` apart. They start at number `first`, and go round."""
-    a, b, c = (
-        rows + first * step,
-        rows + (first + 1) % TAPS * step,
-        rows + (first + 2) % TAPS * step,
-    )
+    a = rows + first * step
+    b, c = rows + (first + 1) % TAPS * step, rows + (first + 2) % TAPS * step
     d, e = rows + (first + 3) % TAPS * step, rows + (first + 4) % TAPS * step
     f, g = rows + (first + 5) % TAPS * step, rows + (first + 6) % TAPS * step
     for i in range(0, count, LANES):
-        near, middle, far = (
-            load(c + i) + load(e + i),
-            load(b + i) + load(f + i),
-            load(a + i) + load(g + i),
-        )
+        near, middle = load(c + i) + load(e + i), load(b + i) + load(f + i)
+        far = load(a + i) + load(g + i)
         store(out + i, load(d + i) + near * (1 / 8) + middle * (1 / 27) + far * (1 / 64))
 
 
 @inline
 def _solve_row(job: Job, scratch: Scratch, tile: Tile, row: int) -> None:
-    systems, outputs, terms = (
-        (tile.right - tile.left) * job.depth,
-        job.outputs,
-        job.source.colours + 1,
-    )
+    systems = (tile.right - tile.left) * job.depth
+    outputs, terms = job.outputs, job.source.colours + 1
     node = (tile.image * job.rows + row) * job.columns + tile.left
-    maps, prior = (
-        job.maps + node * job.depth * outputs * terms,
-        scratch.priors + tile.image * outputs * SIZE,
-    )
+    maps = job.maps + node * job.depth * outputs * terms
+    prior = scratch.priors + tile.image * outputs * SIZE
     for first in range(0, systems, LANES):
         store(scratch.offsets, minimum(iota() + first, systems - 1) * job.system_size)
         solve(

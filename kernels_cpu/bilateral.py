@@ -16,12 +16,11 @@ from typing import NamedTuple
 import numpy as np
 from numba import float32
 
-from kernels_cpu.common import REC_601, clamp_unit, clear, luma, span
+from kernels_cpu.common import REC_601, add_rows, clamp_unit, clear, luma, span
 from kernels_cpu.compiling import inline, routine
 from kernels_cpu.rows import (
     Range,
     Rows,
-    Upcoming,
     colours_of,
     fetch,
     read_row,
@@ -41,10 +40,13 @@ from kernels_cpu.simd import (
     iota,
     lerp,
     load,
+    load_like,
     maximum,
     minimum,
     permute,
+    repeat,
     splat,
+    split,
     store,
     unfused_product,
     where_equal,
@@ -78,20 +80,29 @@ class Job(NamedTuple):
 
 class Scratch(NamedTuple):
     pixels: Floats  # For each row of a block: the image's channels, then the guide's.
-    # For each column of a strip: its node, counted from that of its vector's first column,
-    nodes: Ints
+    nodes: Ints  # For each column of a strip.
     x_fractions: Floats
     insides: Floats  # For each lane of a splatted vector, its column within its cell.
-    # A vector for each row of a block.
-    bins: Floats
-    z_fractions: Floats
+    # For each row of a block.
+    depths: Floats
     y_fractions: Floats
-    counts: Floats
+    sides: Floats  # For each plane of the bins that a block spans, what `_interpolate_x` gives.
     # Grid rows.
     histogram: Floats
+    part: Floats
     blurred: Floats
     ring: Floats
     finished: Floats
+
+
+class _Block(NamedTuple):
+    """Pixels that are splatted together: `width` columns of each of some cells."""
+
+    x: int
+    rows: int
+    nodes: Floats  # Where their sums go, in the first plane of the lowest bin.
+    cells: int
+    width: int
 
 
 def bilateral_filter(
@@ -108,14 +119,17 @@ def bilateral_filter(
     pixels = edges = reading(image, colours, value_range, check)
     if guide is not None:
         edges = reading(guide, colours_of(guide.shape[3]), guide_range, check)
-    plan, geometry = _plan(image.shape, cell, sigma_color)
+    plan, geometry = _plan(image.shape, edges.colours, cell, sigma_color)
     result = writing(out, colours, value_range)
     return plan.run(Job(pixels, edges, result, guide is not None, *geometry))
 
 
 @lru_cache(maxsize=64)
-def _plan(shape: tuple[int, ...], cell: int, sigma_color: float) -> tuple[Plan, tuple]:
+def _plan(
+    shape: tuple[int, ...], colours: int, cell: int, sigma_color: float
+) -> tuple[Plan, tuple]:
     images, height, width, channels = shape
+    terms = 4 if channels >= 3 else 2  # The count, and the channels that are sliced together.
     bins_per_unit = float(np.float32(1 / sigma_color))
     top_bin = math.ceil(bins_per_unit)
     strip_cells = max(_GRID_ROW_FLOATS // ((top_bin + 1) * (channels + 1)), _MIN_STRIP_CELLS)
@@ -123,29 +137,36 @@ def _plan(shape: tuple[int, ...], cell: int, sigma_color: float) -> tuple[Plan, 
     cells = strip // cell + 3 + 2 * RADIUS
     plane_size, pitch = round_up(cells, 4), padded(cells * cell)
     bin_size = round_up((channels + 1) * plane_size, LANES)
-    grid_pitch, row_pitch = padded((top_bin + 1) * bin_size), (channels + 4 | 1) * pitch
+    grid_pitch, row_pitch = padded((top_bin + 1) * bin_size), ((channels + 4) | 1) * pitch
+    histogram = grid_pitch + 2 * RADIUS * bin_size  # With empty bins for the blur in z.
     scratch = Scratch(
         min(cell, _BLOCK_ROWS) * row_pitch,
-        *[pitch] * 2,
-        *[_BLOCK_ROWS * LANES] * 5,
-        histogram=grid_pitch + 2 * RADIUS * bin_size,
+        nodes=pitch,
+        x_fractions=pitch,
+        insides=LANES,
+        depths=_BLOCK_ROWS * LANES,
+        y_fractions=_BLOCK_ROWS,
+        sides=(top_bin + 1) * 2 * terms * LANES,
+        histogram=histogram,
+        part=histogram * (cell > _BLOCK_ROWS),
         blurred=grid_pitch,
         ring=TAPS * grid_pitch,
         finished=2 * grid_pitch,
     )
     stage = Stage(height, width, strip, band=32 * cell)
     geometry = (cell, top_bin, plane_size, bin_size, grid_pitch, pitch, row_pitch, bins_per_unit)
-    return Plan(_filter_tile, (), images, scratch, stage), geometry
+    plan = Plan(_filter_tile, (terms, colours), images, scratch, stage, on_unit_scale=True)
+    return plan, geometry
 
 
 @routine
-def _filter_tile(job: Job, scratch: Scratch, tile: Tile) -> int:
+def _filter_tile(job: Job, scratch: Scratch, tile: Tile, terms: int, colours: int) -> int:
     cell, pitch, size = job.cell, job.grid_pitch, (job.top_bin + 1) * job.bin_size
     first_row, last_row = tile.top // cell, (tile.bottom - 1) // cell + 1
     _locate_columns(job, scratch, tile)
     faults = 0
     for row in range(first_row - RADIUS, last_row + RADIUS + 1):
-        faults |= _splat(job, scratch, tile, row)
+        faults |= _splat(job, scratch, tile, row, terms, colours)
         _blur_along(scratch.histogram, job.bin_size, scratch.blurred, size)
         _blur_along(scratch.blurred, 1, scratch.ring + row % TAPS * pitch, size)
         done = row - RADIUS
@@ -154,7 +175,7 @@ def _filter_tile(job: Job, scratch: Scratch, tile: Tile) -> int:
         if done > first_row:
             bottom = min(done * cell, tile.bottom)
             for top in range(max((done - 1) * cell, tile.top), bottom, _BLOCK_ROWS):
-                _slice(job, scratch, tile, top, min(bottom - top, _BLOCK_ROWS))
+                _slice(job, scratch, tile, top, min(bottom - top, _BLOCK_ROWS), terms, colours)
     return faults
 
 
@@ -176,89 +197,99 @@ def _guide_planes(job: Job, scratch: Scratch) -> Floats:
 
 
 @inline
-def _depth(job: Job, guide: Floats) -> Vector:
-    brightness = luma(guide, job.pitch, job.guide.colours, REC_601)
-    return unfused_product(clamp_unit(brightness), job.bins_per_unit)
+def _find_depths(
+    job: Job, scratch: Scratch, x: int, rows: int, colours: int
+) -> tuple[Vector, Vector]:
+    """Place a block's pixels along z, and return the least and the most in each column."""
+    guide = _guide_planes(job, scratch) + x
+    least, most = splat(job.top_bin, float32, LANES), splat(0, float32, LANES)
+    for y in range(rows):
+        brightness = luma(guide + y * job.row_pitch, job.pitch, colours, REC_601)
+        z = unfused_product(clamp_unit(brightness), job.bins_per_unit)
+        store(scratch.depths + y * LANES, z)
+        least, most = minimum(least, z), maximum(most, z)
+    return least, most
 
 
 @routine
-def _splat(job: Job, scratch: Scratch, tile: Tile, row: int) -> int:
+def _splat(job: Job, scratch: Scratch, tile: Tile, row: int, terms: int, colours: int) -> int:
     """Sum one row of cells into the histogram."""
     cell, first = job.cell, tile.left // job.cell - RADIUS
     across = (tile.right - 1) // cell + 2 + RADIUS - first
     start, left, count = row * cell - cell // 2, first * cell - cell // 2, across * cell
-    clear(scratch.histogram, (job.top_bin + 1 + 2 * RADIUS) * job.bin_size)
+    size = (job.top_bin + 1 + 2 * RADIUS) * job.bin_size
     # Blocks start with cells, so the order of a cell's sums does not depend on the strip.
     together = max(LANES // cell, 1)
     faults = 0
     for top in range(start, start + cell, _BLOCK_ROWS):
         rows = min(start + cell - top, _BLOCK_ROWS)
-        for y in range(rows):
-            planes = scratch.pixels + y * job.row_pitch
-            faults |= read_row(job.image, tile.image, top + y, left, count, planes, job.pitch)
-            if job.guided:
-                guide = _guide_planes(job, scratch) + y * job.row_pitch
-                faults |= (
-                    read_row(job.guide, tile.image, top + y, left, count, guide, job.pitch) << 1
-                )
+        faults |= _read_rows(job, scratch, tile.image, top, rows, left, count)
         below = upcoming(job.image, tile.image, top + rows, left)
+        # One long float32 sum would drift, so large cells are summed in parts.
+        sums = scratch.histogram if top == start else scratch.part
+        clear(sums, size)
         for node in range(0, across, together):
+            nodes, cells = sums + RADIUS * job.bin_size + node, min(together, across - node)
             for inside in range(0, cell, LANES):
-                x, cells = node * cell + inside, min(together, across - node)
-                _splat_block(job, scratch, below, x, rows, node, cells, min(cell - inside, LANES))
+                block = _Block(node * cell + inside, rows, nodes, cells, min(cell - inside, LANES))
+                for y in range(rows):
+                    fetch(below, block.x, terms - 1, y)
+                _splat_block(job, scratch, block, colours)
+        if top > start:
+            add_rows(scratch.histogram, sums, scratch.histogram, size)
     return faults
 
 
 @inline
-def _splat_block(
-    job: Job,
-    scratch: Scratch,
-    below: Upcoming,
-    x: int,
-    rows: int,
-    node: int,
-    cells: int,
-    width: int,
-) -> None:
-    """Add the block at x, which holds `width` columns of each of some cells, from `node` on."""
-    least, most = splat(job.top_bin, float32, LANES), splat(0, float32, LANES)
+def _read_rows(
+    job: Job, scratch: Scratch, image: int, top: int, rows: int, left: int, count: int
+) -> int:
+    faults = 0
     for y in range(rows):
-        fetch(below, x, job.image.colours, y)
-        nearest_bin = floor(_depth(job, _guide_planes(job, scratch) + y * job.row_pitch + x) + 0.5)
-        store(scratch.bins + y * LANES, nearest_bin)
-        least, most = minimum(least, nearest_bin), maximum(most, nearest_bin)
-    lowest, highest = span(least, most)
-    to_go = width - load(scratch.insides)
-    for z in range(lowest, highest + 1):
-        plane = scratch.histogram + (z + RADIUS) * job.bin_size + node
-        for channel in range(job.image.channels):
-            sums = counts = splat(0, float32, LANES)
-            for y in range(rows):
-                bins = load(scratch.bins + y * LANES)
-                values = load(scratch.pixels + y * job.row_pitch + channel * job.pitch + x)
-                sums = where_equal(bins, z, sums + values, sums)
-                counts = where_equal(bins, z, counts + 1, counts)
-            _add_cells(plane + (channel + 1) * job.plane_size, sums, to_go, cells, width)
-            if channel == 0:
-                _add_cells(plane, counts, to_go, cells, width)
+        planes = scratch.pixels + y * job.row_pitch
+        faults |= read_row(job.image, image, top + y, left, count, planes, job.pitch)
+        if job.guided:
+            guide = _guide_planes(job, scratch) + y * job.row_pitch
+            faults |= read_row(job.guide, image, top + y, left, count, guide, job.pitch) << 1
+    return faults
 
 
 @inline
-def _add_cells(plane: Floats, sums: Vector, to_go: Vector, cells: int, width: int) -> None:
+def _splat_block(job: Job, scratch: Scratch, block: _Block, colours: int) -> None:
+    least, most = _find_depths(job, scratch, block.x, block.rows, colours)
+    lowest, highest = span(least + 0.5, most + 0.5)
+    for y in range(0, block.rows * LANES, LANES):
+        store(scratch.depths + y, floor(load(scratch.depths + y) + 0.5))
+    for z in range(lowest, highest + 1):
+        nodes = block.nodes + z * job.bin_size
+        for channel in range(job.image.channels):
+            values = scratch.pixels + channel * job.pitch + block.x
+            sums = counts = splat(0, float32, LANES)
+            for y in range(block.rows):
+                bins = load(scratch.depths + y * LANES)
+                sums = where_equal(bins, z, sums + load(values + y * job.row_pitch), sums)
+                counts = where_equal(bins, z, counts + 1, counts)
+            _add_cells(scratch, block, sums, nodes + (channel + 1) * job.plane_size)
+            if channel == 0:
+                _add_cells(scratch, block, counts, nodes)
+
+
+@inline
+def _add_cells(scratch: Scratch, block: _Block, sums: Vector, nodes: Floats) -> None:
     """Sum each cell's columns into its first, by doubling, and add those to a plane's nodes."""
+    to_go = block.width - load(scratch.insides)
     for doublings in range(_LANE_BITS):
         step = 1 << doublings
         sums = where_less(step, to_go, sums + permute(sums, iota() + step), sums)
-    totals = where_less(convert(iota(), float32), cells, permute(sums, iota() * width), 0)
-    store(plane, load(plane) + totals)
+    totals = permute(sums, iota() * block.width)
+    store(nodes, load(nodes) + where_less(convert(iota(), float32), block.cells, totals, 0))
 
 
 @routine
 def _blur(a: Floats, b: Floats, c: Floats, d: Floats, e: Floats, out: Floats, count: int) -> None:
     for i in range(0, count, LANES):
-        store(
-            out + i, load(a + i) + load(e + i) + (load(b + i) + load(d + i)) * 4 + load(c + i) * 6
-        )
+        far, near = load(a + i) + load(e + i), load(b + i) + load(d + i)
+        store(out + i, far + near * 4 + load(c + i) * 6)
 
 
 @inline
@@ -274,10 +305,12 @@ def _blur_ring(ring: Floats, pitch: int, centre: int, out: Floats, count: int) -
 
 
 @routine
-def _slice(job: Job, scratch: Scratch, tile: Tile, top: int, rows: int) -> None:
+def _slice(
+    job: Job, scratch: Scratch, tile: Tile, top: int, rows: int, terms: int, colours: int
+) -> None:
     """Make some rows of the result, which lie in one row of cells."""
     count, row, pitch = tile.right - tile.left, top // job.cell, job.row_pitch
-    guide = _guide_planes(job, scratch)
+    guide, group = _guide_planes(job, scratch), terms - 1
     for y in range(rows):
         read_row(job.guide, tile.image, top + y, tile.left, count, guide + y * pitch, job.pitch)
         scratch.y_fractions[y] = float32(top + y - row * job.cell) / float32(job.cell)
@@ -285,61 +318,57 @@ def _slice(job: Job, scratch: Scratch, tile: Tile, top: int, rows: int) -> None:
     lower = scratch.finished + (row + 1) % 2 * job.grid_pitch
     results = upcoming(job.out, tile.image, top, tile.left)
     for x in range(0, count, LANES):
-        least, most = splat(job.top_bin, float32, LANES), splat(0, float32, LANES)
-        for y in range(rows):
-            fetch(results, x, job.image.colours, y)
-            z = _depth(job, guide + y * pitch + x)
-            below = minimum(floor(z), job.top_bin - 1)
-            store(scratch.bins + y * LANES, below)
-            store(scratch.z_fractions + y * LANES, z - below)
-            least, most = minimum(least, below), maximum(most, below)
-        bins = span(least, most)
-        _interpolate(job, scratch, upper, lower, x, rows, bins, scratch.counts, LANES)
-        for channel in range(job.image.channels):
-            plane, out = (channel + 1) * job.plane_size, scratch.pixels + channel * job.pitch + x
-            _interpolate(job, scratch, upper + plane, lower + plane, x, rows, bins, out, pitch)
+        least, most = _find_depths(job, scratch, x, rows, colours)
+        lowest, highest = span(minimum(least, job.top_bin - 1), minimum(most, job.top_bin - 1))
+        for start in range(0, job.image.channels, group):
+            first = min(start, job.image.channels - group)
+            sides = scratch.sides
+            for z in range(lowest, highest + 2):
+                for term in range(terms):
+                    plane = z * job.bin_size + (first + term if term else 0) * job.plane_size
+                    edge, change = _interpolate_x(scratch, upper + plane, lower + plane, x)
+                    store(sides + term * LANES, edge)
+                    store(sides + (terms + term) * LANES, change)
+                sides = sides + 2 * terms * LANES
             for y in range(rows):
-                store(out + y * pitch, load(out + y * pitch) / load(scratch.counts + y * LANES))
+                fetch(results, x, group, y)
+                out = scratch.pixels + y * pitch + first * job.pitch + x
+                _interpolate_yz(job, scratch, y, lowest, highest, out, terms)
     for y in range(rows):
         planes = scratch.pixels + y * pitch
         write_row(job.out, tile.image, top + y, tile.left, count, planes, job.pitch)
 
 
 @inline
-def _interpolate(
-    job: Job,
-    scratch: Scratch,
-    upper: Floats,
-    lower: Floats,
-    x: int,
-    rows: int,
-    bins: tuple[int, int],
-    out: Floats,
-    pitch: int,
-) -> None:
-    """One plane of the grid at each pixel of a block. Work along x is shared by all its rows."""
-    first = scratch.nodes[x]
-    nodes, x_fraction = load(scratch.nodes + x) - first, load(scratch.x_fractions + x)
-    place = bins[0] * job.bin_size + first
-    low = _along_x(upper + place, lower + place, nodes, x_fraction)
-    for z in range(bins[0], bins[1] + 1):
-        place += job.bin_size
-        high = _along_x(upper + place, lower + place, nodes, x_fraction)
-        rise = high[0] - low[0], high[1] - low[1]
-        for y in range(rows):
-            y_fraction = scratch.y_fractions[y]
-            start, slope = low[0] + low[1] * y_fraction, rise[0] + rise[1] * y_fraction
-            value = start + slope * load(scratch.z_fractions + y * LANES)
-            earlier = load(out + y * pitch)
-            store(out + y * pitch, where_less(load(scratch.bins + y * LANES), z, earlier, value))
-        low = high
-
-
-@inline
-def _along_x(
-    upper: Floats, lower: Floats, nodes: Vector, fraction: Vector
-) -> tuple[Vector, Vector]:
-    """The values at the top of a row of cells, and their change from there to its bottom."""
+def _interpolate_x(scratch: Scratch, upper: Floats, lower: Floats, x: int) -> tuple[Vector, Vector]:
+    """A plane's values along the top of a row of cells, and their change down to its bottom."""
+    first, fraction = scratch.nodes[x], load(scratch.x_fractions + x)
+    nodes, upper, lower = load(scratch.nodes + x) - first, upper + first, lower + first
     top = lerp(permute(load(upper), nodes), permute(load(upper + 1), nodes), fraction)
     bottom = lerp(permute(load(lower), nodes), permute(load(lower + 1), nodes), fraction)
     return top, bottom - top
+
+
+@inline
+def _interpolate_yz(
+    job: Job, scratch: Scratch, y: int, lowest: int, highest: int, out: Floats, terms: int
+) -> None:
+    """One row of a block. The count and the group's sums go together, as one long vector."""
+    sides, y_fraction, step = scratch.sides, scratch.y_fractions[y], 2 * terms * LANES
+    height = repeat(load(scratch.depths + y * LANES) - lowest, terms)
+    low = _along_y(sides, y_fraction, height, terms)
+    high = _along_y(sides + step, y_fraction, height, terms)
+    sums = lerp(low, high, height)
+    for further in range(2, highest - lowest + 2):
+        low, high = high, _along_y(sides + further * step, y_fraction, height, terms)
+        height -= 1
+        sums = where_less(height, 0, sums, lerp(low, high, height))
+    parts = split(sums)
+    for term in range(1, terms):
+        mean = parts[term] / parts[0] if terms == 2 else parts[term] * (1 / parts[0])
+        store(out + (term - 1) * job.pitch, mean)
+
+
+@inline
+def _along_y(sides: Floats, fraction: float, like: Vector, terms: int) -> Vector:
+    return load_like(sides, like) + load_like(sides + terms * LANES, like) * fraction

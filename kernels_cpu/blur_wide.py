@@ -14,7 +14,7 @@ import numpy as np
 from numba import float32, float64
 
 from kernels_cpu.borders import VALID, source_index
-from kernels_cpu.common import clear
+from kernels_cpu.common import add_rows, clear
 from kernels_cpu.compiling import inline, routine
 from kernels_cpu.records import Double, address_of
 from kernels_cpu.rows import Rows, read_row, reading, write_row, writing
@@ -98,7 +98,7 @@ def _blur_tile(job: Job, scratch: Scratch, tile: Tile, total: Any) -> int:
                 _add_row(job, scratch.line, tile.image, last, span, beginning, beginning, total)
             if y >= top:
                 inside = runs + (left - tile.left + before) * job.step
-                _add(endings + (y - top) * job.pitch, beginning, inside, span[1])
+                add_rows(endings + (y - top) * job.pitch, beginning, inside, span[1])
                 _extend(job, runs, tile.left - before, tile.right - before + size - 1)
                 _finish_row(job, scratch, tile, y, runs, total)
     return 0
@@ -119,12 +119,6 @@ def _add_row(
     read_row(job.image, image, source_index(y, job.image.height, job.mode), start, count, line, 0)
     for i in range(0, count, LANES):
         store(out + i, load(sums + i) + convert(load(line + i), total))
-
-
-@routine
-def _add(first: Pointer, second: Pointer, out: Pointer, count: int) -> None:
-    for i in range(0, count, LANES):
-        store(out + i, load(first + i) + load(second + i))
 
 
 @inline
@@ -149,10 +143,10 @@ def _finish_row(job: Job, scratch: Scratch, tile: Tile, y: int, runs: Pointer, t
         store(windows + i, load(runs + i))
     covered, run = 1, 1
     while covered < size:
-        _add(runs, runs + run * step, runs, count + (size - 2 * run) * step)
+        add_rows(runs, runs + run * step, runs, count + (size - 2 * run) * step)
         run *= 2
         if size & run:
-            _add(windows, runs + covered * step, windows, count)
+            add_rows(windows, runs + covered * step, windows, count)
             covered += run
     for i in range(0, count, LANES):
         mean = load(windows + i) * job.inverse_area

@@ -61,6 +61,12 @@ def copy(source: Pointer, destination: Pointer, count: int) -> None:
 
 
 @routine
+def add_rows(first: Pointer, second: Pointer, out: Pointer, count: int) -> None:
+    for i in range(0, count, LANES):
+        store(out + i, load(first + i) + load(second + i))
+
+
+@routine
 def blend_rows(first: Floats, second: Floats, fraction: float, out: Floats, count: int) -> None:
     """The row that lies `fraction` of the way from the first to the second."""
     weight = splat(fraction, float32, LANES)

@@ -21,7 +21,7 @@ from kernels_cpu.simd.core import LANES
 # Kernels raise nothing and allocate nothing, and a user's debugging settings must not change that.
 OPTIONS = {"error_model": "numpy", "boundscheck": False, "_nrt": False}
 
-_alive = []  # Machine code is freed with its owner, and callers keep only its address.
+_alive: list[Any] = []  # Machine code is freed with its owner, and callers keep only its address.
 
 
 class _Routine(CPUDispatcher):

@@ -3,6 +3,8 @@
 This module is imported with `lumagrid`, so it must not import Numba.
 """
 
+# Fork hooks run last first. If logging's ran before ours, it would hold a lock that Numba needs.
+import logging  # noqa: F401
 import os
 import sys
 import threading

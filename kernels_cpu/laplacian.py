@@ -73,10 +73,10 @@ class Scratch(NamedTuple):
     pixels: Floats  # A ring of four rows of planes, each followed by its luma,
     table_rows: Ints  # and where their stacks are in the table.
     coarse_rows: Floats  # Two carries, and two rows of level 1.
-    carried_stacks: Floats
+    carried_stacks: Floats  # These three make up a `Stacks`.
     made_stacks: Floats
     stack_offsets: Ints
-    belows: Ints
+    belows: Ints  # From here on, a `Selection`.
     fractions: Floats
     spans: Ints
     outputs: Floats
@@ -122,10 +122,12 @@ def local_laplacian(
 
 
 @lru_cache(maxsize=64)
-def _plan(shape: tuple[int, ...], levels: int, stack_size: int) -> tuple[Plan, tuple[int, ...]]:
+def _plan(
+    shape: tuple[int, ...], levels: int, stack_size: int
+) -> tuple[Plan, tuple[int, int, int, int, int]]:
     images, height, width, channels = shape
     strip = round_up(min(max(_STRIP_STACKS // stack_size, 512), width + 16), 64)
-    down, up, samples = [], [], 0
+    down, up, samples = list[Stage](), list[Stage](), 0
     for number in range(STORED, levels):
         level = _level.py_func(height, width, number)
         rows, columns = level.last_row + MARGIN + 1, level.last_column + MARGIN + 1
@@ -147,7 +149,8 @@ def _plan(shape: tuple[int, ...], levels: int, stack_size: int) -> tuple[Plan, t
         spans=pitch,
         outputs=pitch,
     )
-    plan = Plan(_run_stage, (), images, scratch, *down, *up, Stage(height, width, strip, band=64))
+    stages = (*down, *up, Stage(height, width, strip, band=64))
+    plan = Plan(_run_stage, (), images, scratch, *stages, on_unit_scale=True)
     return plan, (stack_size, levels, samples, pitch, coarse_pitch)
 
 
@@ -167,10 +170,8 @@ def _level(height: int, width: int, number: int) -> Level:
 def _stored_row(job: Job, scratch: Scratch, image: int, number: int, y: int, x: int) -> Row:
     level = _level(job.image.height, job.image.width, number)
     rows_above = min(max(y, -MARGIN), level.last_row) + MARGIN
-    start = (image * job.pyramid_size + level.start + rows_above * level.pitch) * (
-        job.stack_size + 1
-    )
-    return Row(scratch.pyramids + start + _LEAD + MARGIN + x, level.pitch)
+    start = image * job.pyramid_size + level.start + rows_above * level.pitch
+    return Row(scratch.pyramids + start * (job.stack_size + 1) + _LEAD + MARGIN + x, level.pitch)
 
 
 @inline
@@ -300,7 +301,8 @@ def _far_row(y: int) -> int:
 @routine
 def _finish(job: Job, scratch: Scratch, tile: Tile) -> int:
     """Make a tile of the result, and the rows of level 1 that it needs."""
-    image, count, selection = tile.image, tile.right - tile.left + 1, _selection(scratch)
+    image, selection = tile.image, _selection(scratch)
+    count = tile.right - tile.left + 1  # Rows start one pixel early, at an odd column.
     top, left, samples = (tile.top - 1) >> 1, tile.left // 2 - 1, (count - 1) // 2 + 2
     _, faults = _remap(job, scratch, image, top - 1, left, samples)
     for coarse_y in range(top, tile.bottom // 2 + 1):

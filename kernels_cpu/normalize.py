@@ -1,13 +1,15 @@
 """Normalisation in one pass.
 
-Threads take whole pixels. When both arrays are interleaved, pixels stay so: one shuffle makes room
-for the zeros, and each lane has its channel's mean and gain. Other layouts go through planes, a strip at a time.
+Threads take whole pixels. When both arrays are interleaved, pixels stay so: one shuffle makes
+room for the zeros, and each lane has its channel's mean and gain. When both are planar, so does the
+work. Other layouts go through scratch planes, a strip at a time.
 """
 
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import float32
 
 from kernels_cpu.common import clear
 from kernels_cpu.compiling import routine
@@ -26,6 +28,7 @@ from kernels_cpu.simd import (
     LANES,
     STORAGE,
     Floats,
+    convert,
     load,
     load_padded,
     narrow,
@@ -65,30 +68,34 @@ def normalize(
 ) -> None:
     if image.flags.c_contiguous and out.flags.c_contiguous:
         image, out = image.reshape(1, 1, -1, 3), out.reshape(1, 1, -1, out.shape[3])
-    # Both kernels use the same arithmetic, so that the layout does not change the result.
+    # The kernels use the same arithmetic, so that the layout does not change the result.
+    kernel = _through_planes
     if image.shape[2] >= LANES and is_interleaved(image) and is_interleaved(out):
-        plan = _plan(image.shape, (image.dtype.char, out.dtype.char, out.shape[3]))
-        rows = in_place(image), in_place(out)
-    else:
-        plan = _plan(image.shape, None)
-        rows = reading(image), writing(out)
+        kernel = _interleaved
+    elif (
+        image.shape[2] >= LANES and is_interleaved(image[..., :1]) and is_interleaved(out[..., :1])
+    ):
+        kernel = _planar
+    plan = _plan(kernel, image.shape[:3], image.dtype.char, out.dtype.char, out.shape[3])
+    direct = kernel is not _through_planes
+    rows = (in_place(image), in_place(out)) if direct else (reading(image), writing(out))
     plan.run(Job(*rows, Triple(*mean), Triple(1 / std[0], 1 / std[1], 1 / std[2]), input_scale))
 
 
 @lru_cache(maxsize=64)
-def _plan(shape: tuple[int, ...], direct: tuple[str, str, int] | None) -> Plan:
-    images, height, width, _ = shape
-    if direct is None:
-        return Plan(_through_planes, (), images, Scratch(4 * _PITCH), Stage(height, width, _STRIP))
-    source, target, channels = direct
+def _plan(kernel: Any, size: tuple[int, ...], source: str, target: str, channels: int) -> Plan:
+    images, height, width = size
+    if kernel is _through_planes:
+        return Plan(kernel, (), images, Scratch(4 * _PITCH), Stage(height, width, _STRIP))
     constants = (STORAGE[source], STORAGE[target], channels)
-    return Plan(
-        _direct, constants, images, Scratch(8 * LANES), Stage(height, width, round_up(width, 16))
-    )
+    stage = Stage(height, width, round_up(width, 16))
+    return Plan(kernel, constants, images, Scratch(8 * LANES), stage)
 
 
 @routine
-def _direct(job: Job, scratch: Scratch, tile: Tile, source: Any, target: Any, channels: int) -> int:
+def _interleaved(
+    job: Job, scratch: Scratch, tile: Tile, source: Any, target: Any, channels: int
+) -> int:
     # The pattern of the channels repeats every `channels` vectors.
     means, gains = scratch.planes, scratch.planes + 4 * LANES
     for lane in range(channels * LANES):
@@ -105,6 +112,24 @@ def _direct(job: Job, scratch: Scratch, tile: Tile, source: Any, target: Any, ch
                 lane = part * LANES
                 values = (parts[part] * job.input_scale - load(means + lane)) * load(gains + lane)
                 store(out + channels * x + lane, narrow(values, target))
+    return 0
+
+
+@routine
+def _planar(job: Job, scratch: Scratch, tile: Tile, source: Any, target: Any, channels: int) -> int:
+    for channel in range(channels):
+        for y in range(tile.top, tile.bottom):
+            start = row_address(job.out, tile.image, y) + channel * job.out.channel_stride
+            out = pointer(start, target)
+            if channel == 3:
+                clear(out + tile.left, tile.right - tile.left)
+                continue
+            start = row_address(job.image, tile.image, y) + channel * job.image.channel_stride
+            row, mean, gain = pointer(start, source), job.mean[channel], job.gain[channel]
+            for next_x in range(tile.left, tile.right, LANES):
+                x = min(next_x, tile.right - LANES)
+                values = (convert(load(row + x), float32) * job.input_scale - mean) * gain
+                store(out + x, narrow(values, target))
     return 0
 
 

@@ -38,11 +38,11 @@ def pack(record: Any) -> bytes:
             flat += field
         else:
             flat.append(field)
-    return _layout(type(record)).pack(*flat)
+    return _layout(record.__class__).pack(*flat)
 
 
 @cache
-def _layout(record: type) -> struct.Struct:
+def _layout(record: Any) -> struct.Struct:
     def spell(kind: Any) -> str:
         if isinstance(kind, types.BaseTuple):
             fields = "".join(map(spell, kind.types))
@@ -53,7 +53,7 @@ def _layout(record: type) -> struct.Struct:
     return struct.Struct(spell(compiled_type(record)))
 
 
-def unpacker(record: type) -> Any:
+def unpacker(record: Any) -> Any:
     """A compiled function `(address, base)` that reads a record. Its pointers count from `base`."""
     kind = compiled_type(record)
 

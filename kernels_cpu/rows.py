@@ -40,7 +40,6 @@ Range = tuple[float, float]
 UNIT: Range = (0.0, 1.0)
 _WHITE = {"B": 255.0, "H": 65535.0}
 _ONE_AS_BITS = 0x3F800000
-_FINITE_TO_SMALL = 2.0**-126 / 4  # Takes the largest float32 to just under 1.
 
 
 class Rows(NamedTuple):
@@ -201,7 +200,7 @@ class _Scaling(NamedTuple):
 def _reading(rows: Rows, channel: int) -> _Scaling:
     if channel < rows.colours:
         return _Scaling(rows.low, rows.scale, float32(1), float32(0.5))
-    return _Scaling(float32(0), float32(1), float32(_FINITE_TO_SMALL), float32(0))
+    return _Scaling(float32(0), float32(1), float32(0), float32(0))  # Infinity times 0 is NaN.
 
 
 @inline

@@ -18,7 +18,7 @@ from numba import int64, prange, types
 from kernels_cpu import forks
 from kernels_cpu.compiling import cache_folder, compile_callback, compile_driver
 from kernels_cpu.records import address_of, call, compile_time, compiled_type, pack, unpacker
-from kernels_cpu.simd import LANES, pointer
+from kernels_cpu.simd import LANES, flush_subnormals, pointer, restore_subnormals
 from kernels_cpu.tiles import Share, Stage, Tile, round_up, share_out, useful_threads
 
 CACHE_LINE = 64
@@ -42,13 +42,22 @@ def padded(count: int) -> int:
 
 
 class Plan:
-    """A kernel, with the stages and the scratch memory for one shape of input."""
+    """A kernel, with the stages and the scratch memory for one shape of input.
+
+    A kernel that works `on_unit_scale`, with white at 1, has no use for subnormal numbers.
+    """
 
     def __init__(
-        self, kernel: Any, constants: tuple[Any, ...], images: int, scratch: Any, *stages: Stage
+        self,
+        kernel: Any,
+        constants: tuple[Any, ...],
+        images: int,
+        scratch: Any,
+        *stages: Stage,
+        on_unit_scale: bool = False,
     ) -> None:
         self.images, self.stages, self.scratch = images, stages, scratch
-        self._entry = _entry_point(kernel, constants)
+        self._entry = _entry_point(kernel, constants, on_unit_scale)
         self._useful_threads = max(useful_threads(stage, images) for stage in stages)
 
     def run(self, job: Any) -> int:
@@ -111,14 +120,14 @@ def _start_threads() -> None:
 
 @lru_cache(maxsize=256)
 def _arrange(plan: Plan, threads: int) -> tuple[np.ndarray, np.ndarray, int]:
-    pointers = compiled_type(type(plan.scratch)).types
+    pointers = compiled_type(plan.scratch.__class__).types
     sizes = [n * kind.dtype.bitwidth // 8 for n, kind in zip(plan.scratch, pointers, strict=True)]
     offsets, size = place_buffers(sizes, [isinstance(n, Shared) for n in plan.scratch], threads)
     return share_out(plan.stages, plan.images, threads), offsets, size
 
 
 @cache
-def _entry_point(kernel: Any, constants: tuple[Any, ...]) -> int:
+def _entry_point(kernel: Any, constants: tuple[Any, ...], flush: bool) -> int:
     """The address of a function that walks one share tile by tile, whatever the kernel."""
     records = get_type_hints(kernel.py_func)
     unpack_job, unpack_scratch = unpacker(records["job"]), unpacker(records["scratch"])
@@ -127,7 +136,7 @@ def _entry_point(kernel: Any, constants: tuple[Any, ...]) -> int:
     def walk(job_address: int, base: int, offsets: int, stage: int, share: int) -> int:
         job, scratch = unpack_job(job_address, 0), unpack_scratch(offsets, base)
         row, stop, rows, left, right, strip = _unpack_share(share, 0)
-        faults = 0
+        faults, mode = 0, flush_subnormals() if flush else 0
         while row < stop:
             image = row // rows
             top = row - image * rows
@@ -136,6 +145,8 @@ def _entry_point(kernel: Any, constants: tuple[Any, ...]) -> int:
                 tile = Tile(stage, image, top, bottom, x, min(x + strip, right))
                 faults |= kernel(job, scratch, tile, *known_constants())
             row += bottom - top
+        if flush:
+            restore_subnormals(mode)
         return faults
 
     signature = int64(int64, int64, int64, int64, int64)

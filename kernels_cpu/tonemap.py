@@ -9,7 +9,17 @@ from numba import float32, int32
 
 from kernels_cpu.common import clamp_unit
 from kernels_cpu.compiling import inline, routine
-from kernels_cpu.rows import Rows, address, colours_of, read_row, reading, write_row, writing
+from kernels_cpu.rows import (
+    Rows,
+    address,
+    colours_of,
+    fetch,
+    read_row,
+    reading,
+    upcoming,
+    write_row,
+    writing,
+)
 from kernels_cpu.runtime import Plan, padded
 from kernels_cpu.simd import (
     LANES,
@@ -94,10 +104,11 @@ def _encode_tile(job: Encoding, scratch: Scratch, tile: Tile) -> int:
     faults = 0
     for y in range(tile.top, tile.bottom):
         faults |= read_row(job.hdr, tile.image, y, tile.left, count, scratch.planes, _PITCH)
+        below = upcoming(job.hdr, tile.image, y + 1, tile.left)
         for x in range(0, count, LANES):
-            level = (_log2(_luminance(scratch.planes + x, job.hdr.channels)) - floor) * (
-                1 / job.stops
-            )
+            fetch(below, x, job.hdr.channels)
+            stops = _log2(_luminance(scratch.planes + x, job.hdr.channels))
+            level = (stops - floor) * (1 / job.stops)
             store(scratch.logs + x, minimum(maximum(level, _LOWEST_LOG), 1))
         write_row(job.logs, tile.image, y, tile.left, count, scratch.logs, _PITCH)
     return faults
@@ -118,9 +129,13 @@ def _render_tile(job: Rendering, scratch: Scratch, tile: Tile) -> int:
             exposed = _exp2(minimum(maximum(stops + offset, -60), 60))
             store(shown + x, exposed * (1 + exposed * burn) / (1 + exposed))
             store(luminance + x, _luminance(scratch.planes + x, job.hdr.channels))
-        for colour in range(job.out.colours):
-            plane = scratch.planes + colour * _PITCH
-            for x in range(0, count, LANES):
+        below = upcoming(job.hdr, tile.image, y + 1, tile.left)
+        result = upcoming(job.out, tile.image, y, tile.left)
+        for x in range(0, count, LANES):
+            fetch(below, x, job.out.colours)
+            fetch(result, x, job.out.colours)
+            for colour in range(job.out.colours):
+                plane = scratch.planes + colour * _PITCH
                 tint = _light(plane + x) / load(luminance + x) - 1
                 store(plane + x, _srgb(clamp_unit(load(shown + x) * (1 + tint * job.saturation))))
         write_row(job.out, tile.image, y, tile.left, count, scratch.planes, _PITCH)

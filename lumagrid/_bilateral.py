@@ -59,7 +59,7 @@ def bilateral_filter(
     --------
     >>> import numpy as np, lumagrid as lg
     >>> lg.bilateral_filter(np.array([[49, 51, 50, 200, 201, 199]], np.uint8), 1)
-    array([[ 50,  50,  50, 200, 200, 199]], dtype=uint8)
+    array([[ 50,  50,  50, 200, 200, 200]], dtype=uint8)
     """
     cell = _checks.whole("sigma_spatial", sigma_spatial, 1, MAX_SIGMA_SPATIAL)
     sigma_color = _checks.number("sigma_color", sigma_color, MIN_SIGMA_COLOR)

@@ -68,7 +68,7 @@ def local_laplacian(
     --------
     >>> import numpy as np, lumagrid as lg
     >>> lg.local_laplacian(np.array([[128, 128, 138, 128, 128]], np.uint8))
-    array([[128, 128, 146, 128, 128]], dtype=uint8)
+    array([[128, 128, 145, 128, 128]], dtype=uint8)
     """
     detail = _checks.number("detail", detail, -_curves.MAX_STRENGTH, _curves.MAX_STRENGTH)
     contrast = _checks.number("contrast", contrast, -_curves.MAX_STRENGTH, _curves.MAX_STRENGTH)

@@ -70,7 +70,7 @@ class Host:
         return array
 
     def deliver(self, result: Any, like: Any, out: Any) -> Any:
-        """What the caller gets: `out` if one was given, or else the same kind of array as `like`."""
+        """What the caller gets: `out` if one was given, or the same kind of array as `like`."""
         if out is not None:
             return out
         return sys.modules["torch"].from_numpy(result) if is_tensor(like) else result

@@ -7,7 +7,7 @@ import textwrap
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-PATIENCE = 600  # Seconds. Only a hang takes this long.
+PATIENCE = 400  # Seconds. Only a hang takes this long.
 
 
 def start(code, cwd=ROOT, **environment):

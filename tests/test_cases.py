@@ -5,6 +5,7 @@ import pytest
 
 import lumagrid as lg
 from tests.images import photo
+from tests.operators import SUMS
 
 
 @pytest.mark.parametrize("size", [3, 5, 9, 301])
@@ -128,3 +129,9 @@ def test_large_flat_cells_stay_flat(backend, cell):
     colour = np.full((60, 70, 3), (0.7, 0.3, 0.1), np.float32)
     result = lg.bgu_upsample(colour, colour / 2, colour, cell_size=cell, backend=backend)
     np.testing.assert_allclose(result, colour / 2, atol=1e-5)
+
+
+@pytest.mark.parametrize("grey", [0.3, 0.7, 0.999])
+def test_the_largest_cells_do_not_drift(grey):
+    flat = np.full((50, 60), grey, np.float32)
+    assert np.abs(lg.bilateral_filter(flat, 1024) - flat).max() <= SUMS

@@ -1,5 +1,6 @@
 """Threads, forks, caches and other CPUs: nothing may take the process down."""
 
+import re
 import shutil
 import sys
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 import lumagrid as lg
+from kernels_cpu.simd import LANES
 from tests.processes import ROOT, finish, run, start
 
 SETUP = """
@@ -15,6 +17,11 @@ from tests.images import photo
 image = photo(300, 400)
 """
 needs_fork = pytest.mark.skipif(sys.platform == "win32", reason="there is no fork")
+
+
+def statuses(output):
+    """How the children ended. Python and Numba's TBB layer print notices about forks in between."""
+    return re.findall(r"status (\d+)", output)
 
 
 @pytest.fixture(scope="module", params=["workqueue", "omp", "tbb"])
@@ -58,10 +65,10 @@ threading.Thread(target=keep_busy, daemon=True).start()
 for _ in range(10):
     if (child := os.fork()) == 0:
         os._exit(int((lg.bilateral_filter(image) != expected).any()))
-    print(os.waitpid(child, 0)[1])
+    print("status", os.waitpid(child, 0)[1])
 done.set()
 """
-    assert run(SETUP + code, PYTHONWARNINGS="ignore", **layer).split() == ["0"] * 10
+    assert statuses(run(SETUP + code, **layer)) == ["0"] * 10
 
 
 @needs_fork
@@ -75,9 +82,10 @@ while compiling.is_alive() and len(children) < 3:
     if (child := os.fork()) == 0:
         os._exit(int((lg.normalize(image)[..., :3] != image).any()))
     children.append(child)
-print(*{os.waitpid(child, 0)[1] for child in children})
+for child in children:
+    print("status", os.waitpid(child, 0)[1])
 """
-    assert run(SETUP + code, NUMBA_CACHE_DIR=tmp_path, PYTHONWARNINGS="ignore", **layer) == "0\n"
+    assert set(statuses(run(SETUP + code, NUMBA_CACHE_DIR=tmp_path, **layer))) == {"0"}
 
 
 def test_first_use_from_several_processes_at_once(layer, tmp_path):
@@ -135,7 +143,7 @@ def test_importing_loads_nothing_heavy():
 PROBE = """
 import numpy as np, lumagrid as lg
 from kernels_cpu import compiling
-print(lg.normalize(np.full((8, 3), 2, np.float32))[0, 0], compiling.cache_folder() is not None)
+print(lg.normalize(np.full((64, 3), 2, np.float32))[0, 0], compiling.cache_folder() is not None)
 """
 
 
@@ -170,8 +178,11 @@ def test_the_cache_survives_damage_and_notices_a_changed_helper(install):
 
 @pytest.mark.parametrize(
     "target",
-    [{"NUMBA_CPU_NAME": "generic", "_LUMAGRID_LANES": 8}, {"_LUMAGRID_LANES": 16}],
-    ids=["generic", "16 lanes"],
+    [
+        {"NUMBA_CPU_NAME": "generic", "_LUMAGRID_LANES": 8},
+        {"_LUMAGRID_LANES": {8: 16, 16: 8}[LANES]},
+    ],
+    ids=["generic", "the other width"],
 )
 def test_other_targets(target):
     code = """

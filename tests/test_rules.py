@@ -234,3 +234,11 @@ def test_normalize_types_and_shapes(backend, given, returned, shape):
     assert (result.dtype, result.shape) == (returned, (*shape[:-1], 4))
     np.testing.assert_allclose(result[..., :3], unit, atol=3e-3)
     assert not result[..., 3].any()
+
+
+@pytest.mark.parametrize("function", [lg.bilateral_filter, lg.local_laplacian])
+def test_subnormal_numbers_survive_in_the_caller_and_the_blur(function):
+    tiny = np.full((300, 400), 2.0**-135, np.float32)
+    function(tiny)
+    assert (tiny * 2).view(np.int32).min() == 2**15
+    assert (lg.box_blur(tiny).view(np.int32) == 2**14).all()

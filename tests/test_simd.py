@@ -153,6 +153,22 @@ def test_permute_wraps_round():
     np.testing.assert_array_equal(out, values[lanes % LANES])
 
 
+def test_long_vectors():
+    @numba.njit
+    def scale_each(values, gains, out):
+        repeated = simd.repeat(load(pointer(address_of(gains), float32)), 4)
+        parts = simd.split(
+            simd.load_like(pointer(address_of(values), float32), repeated) * repeated
+        )
+        for k in range(4):
+            store(pointer(address_of(out[k]), float32), parts[k])
+
+    values, gains = RANDOM.random((4, LANES), np.float32), RANDOM.random(LANES, np.float32)
+    out = np.zeros_like(values)
+    scale_each(values, gains, out)
+    np.testing.assert_array_equal(out, values * gains)
+
+
 @numba.njit
 def _solve(moments, offsets, prior, strength, out):
     systems, lanes = pointer(address_of(moments), float64), pointer(address_of(offsets), int32)

@@ -83,6 +83,16 @@ def load_lanes(_: Any, source: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def load_like(_: Any, source: Any, model: Any) -> Any:
+    """As many lanes as another vector has."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return emit_load(builder, arguments[0], model.lanes)
+
+    return VectorType(source.dtype, model.lanes)(source, model), generate
+
+
+@intrinsic
 def store(_: Any, destination: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         emit_store(builder, *arguments)

@@ -186,6 +186,32 @@ def columns(_: Any, runs: Any) -> Any:
     return result(runs), generate
 
 
+@intrinsic(prefer_literal=True)
+def repeat(_: Any, vector: Any, times: Any) -> Any:
+    """A long vector of copies, end to end."""
+    if not are_constants(times):
+        return None
+    lanes = [*range(vector.lanes)] * times.literal_value
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return shuffle(builder, arguments[0], arguments[0], lanes)
+
+    return VectorType(vector.dtype, len(lanes))(vector, times), generate
+
+
+@intrinsic
+def split(_: Any, vector: Any) -> Any:
+    """A long vector as a tuple of ordinary ones."""
+    result = types.UniTuple(VectorType(vector.dtype, LANES), vector.lanes // LANES)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        runs = [range(start, start + LANES) for start in range(0, vector.lanes, LANES)]
+        parts = [shuffle(builder, arguments[0], arguments[0], run) for run in runs]
+        return context.make_tuple(builder, result, parts)
+
+    return result(vector), generate
+
+
 @intrinsic
 def permute(_: Any, floats: Any, lanes: Any) -> Any:
     """`floats[lanes % LANES]`. It never spans registers, so AVX2 does it in one instruction."""

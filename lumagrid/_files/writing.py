@@ -1,6 +1,8 @@
 """From pixels to a file."""
 
+import operator
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -167,9 +169,13 @@ def _encode(path: Path, pixels: np.ndarray, spec: Any, kind: Format) -> None:
     # The bindings refuse a type that spells out its byte order, even the native one.
     plain = np.require(pixels, requirements=["C", "A"]).view(pixels.dtype.name)
     output = oiio().ImageOutput.create(kind.plugin)
+    steps = (
+        partial(output.open, formats.native_name(path), spec),
+        partial(output.write_image, plain),
+    )
     try:
-        written = output.open(formats.native_name(path), spec)
-        written = written and output.write_image(plain)
+        # No Python runs between the steps. Ctrl-C there would make libpng print a complaint.
+        written = all(map(operator.call, steps))
     finally:
         closed = output.close()
     if output.has_error or not (written and closed):
