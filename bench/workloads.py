@@ -12,6 +12,7 @@ from tests.operators import OPERATORS
 
 HEADLINE_SIZE = (2560, 1536)
 FORTY_MEGAPIXELS = (5152, 7728)
+HEADLINE = ("bilateral", "laplacian", "bgu-spec", "blur", "normalize")  # The published programs.
 # The type and channels that each published program takes. Other operators get float32 RGB.
 NATIVE = {
     "blur": ("uint16", 1),
@@ -55,3 +56,10 @@ def workload(
         operator = operator.with_arrays(operator.arrays(image, shrink=(ratio, ratio)))
     call = operator.bind(image, layout, **options)
     return partial(call, out=call())
+
+
+def copy_of(call: Any) -> Callable[[], None]:
+    """A one-thread copy that reads and writes as many bytes as a workload must."""
+    arrays = [a for a in (*call.args, *call.keywords.values()) if isinstance(a, np.ndarray)]
+    source = np.ones(sum(array.nbytes for array in arrays) // 2, np.uint8)
+    return partial(np.copyto, source.copy(), source)

@@ -1,0 +1,170 @@
+"""The tables of docs/performance.md: `python -m bench.tables [NAME ...]`."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+from unittest import mock
+
+import numba
+import numpy as np
+
+from bench.rivals import RIVALS
+from bench.timing import Call, against_first, in_turns, one_turn, peak_bytes
+from bench.workloads import FORTY_MEGAPIXELS, HEADLINE, HEADLINE_SIZE, copy_of, workload
+from kernels_cpu import runtime
+from tests.operators import OPERATORS
+
+Table = Iterator[Sequence[str]]
+
+_CELL_OPTION = {"bilateral": "sigma_spatial", "bgu-spec": "cell_size"}
+_VARIANTS: dict[str, dict[str, Any]] = {
+    **{dtype: {"dtype": dtype} for dtype in ("uint8", "uint16", "float32")},
+    "Planar": {"layout": "planar"},
+    "1531×2557": {"size": (2557, 1531)},
+    "40 megapixels": {"size": FORTY_MEGAPIXELS},
+    **{f"Cells of {n}": {"cell": n} for n in (7, 9, 17, 32, 4, 2, 1)},
+    **{f"Channels: {n}": {"channels": n} for n in (1, 3, 4)},
+    **{f"{n} levels or bins": {"levels": n} for n in (16, 32)},
+    "Uniform noise": {"noisy": True},
+}
+_FIRST_CALLS = {
+    "bilateral": "lg.bilateral_filter(image)",
+    "laplacian": "lg.local_laplacian(image)",
+    "bgu-spec": "lg.bgu_upsample(image[::8, ::8], image[::8, ::8], image)",
+    "blur": "lg.box_blur(image)",
+    "normalize": "lg.normalize(image)",
+}
+
+
+def _race(*calls: Call) -> np.ndarray:
+    return in_turns([partial(one_turn, call) for call in calls])
+
+
+def _with_threads(threads: int, call: Call) -> None:
+    before = numba.get_num_threads()
+    numba.set_num_threads(threads)
+    call()
+    numba.set_num_threads(before)
+
+
+def floors() -> Table:
+    """Each operator beside a copy of the same bytes, and beside other libraries."""
+    yield "", "ms", "One thread / copy", "Others' time / ours"
+    for name in OPERATORS:
+        call = workload(name)
+        arrays = call.keywords.get("image"), call.keywords["out"]
+        rivals = {lib: partial(rival, *arrays) for (n, lib), rival in RIVALS.items() if n == name}
+        times = _race(call, copy_of(call), partial(_with_threads, 1, call), *rivals.values())
+        others = zip(rivals, against_first(times)[3:], strict=True)
+        yield (
+            name,
+            f"{1000 * np.median(times[:, 0]):.1f}",
+            f"{against_first(times[:, 1:])[1]:.1f}",
+            ", ".join(f"{library} {ratio:.2f}" for library, ratio in others),
+        )
+
+
+def _variant(name: str, cell: int = 0, levels: int = 0, **options: Any) -> Call | None:
+    """The workload with one thing changed, if the operator has that thing."""
+    counts = {
+        "bilateral": {"sigma_color": 1 / max(levels, 1)},
+        "laplacian": {"intensity_levels": levels},
+        "bgu-spec": {"intensity_bins": levels},
+    }
+    if (cell and name not in _CELL_OPTION) or (levels and name not in counts):
+        return None
+    if options.get("channels", 3) not in OPERATORS[name].channels:
+        return None
+    if cell:
+        options[_CELL_OPTION[name]] = cell
+    return workload(name, **options, **(counts[name] if levels else {}))
+
+
+def cliffs() -> Table:
+    """Time per pixel, against the headline case."""
+    yield "", *HEADLINE
+    headline = {name: workload(name) for name in HEADLINE}
+    for label, options in _VARIANTS.items():
+        scale = np.prod(HEADLINE_SIZE) / np.prod(options.get("size", HEADLINE_SIZE))
+        cells = []
+        for name in HEADLINE:
+            call = _variant(name, **options)
+            ratio = call and against_first(_race(headline[name], call))[1] * scale
+            cells.append(f"{ratio:.2f}" if ratio else "")
+        yield label, *cells
+
+
+def _shared_out(threads: int, call: Call) -> float:
+    """The time for one thread to do the shares of all."""
+    serial = runtime._driver(False)
+    with mock.patch.multiple(runtime, thread_count=lambda: threads, _driver=lambda _: serial):
+        return one_turn(call)
+
+
+def _outside_kernels(call: Call) -> float:
+    with mock.patch.multiple(runtime, _driver=lambda _: lambda *_: 0):
+        return min(one_turn(call) for _ in range(9))
+
+
+def costs() -> Table:
+    """Threads, memory, and the time that Python takes."""
+    yield "", *HEADLINE
+    calls = [workload(name) for name in HEADLINE]
+    races = [_race(*(partial(_with_threads, n, call) for n in (2, 1))) for call in calls]
+    yield "Speed of two threads / one", *(f"{against_first(times)[1]:.2f}" for times in races)
+    for threads in (2, 8, 32):
+        races = [in_turns([partial(_shared_out, n, call) for n in (1, threads)]) for call in calls]
+        extra = (f"{against_first(times)[1] - 1:.0%}" for times in races)
+        yield f"Extra work with {threads} threads", *extra
+    peaks = (peak_bytes(workload(name, FORTY_MEGAPIXELS)) for name in HEADLINE)
+    yield (
+        "Scratch at 40 MP, bytes a pixel",
+        *(f"{n / np.prod(FORTY_MEGAPIXELS):.2f}" for n in peaks),
+    )
+    seconds = (_outside_kernels(workload(name, (64, 64))) for name in HEADLINE)
+    yield "Outside kernels at 64×64, µs", *(f"{1e6 * each:.0f}" for each in seconds)
+
+
+def _process(code: str, cache: str | None = None) -> float:
+    with tempfile.TemporaryDirectory() as empty:
+        environment = {**os.environ, "NUMBA_CACHE_DIR": cache or empty}
+        start = time.perf_counter()
+        subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+        return time.perf_counter() - start
+
+
+def startup() -> Table:
+    """A process that makes one call, against one that compiles a trivial function with Numba."""
+    yield "", "Warm cache", "Cold cache", "Cold, seconds"
+    trivial = partial(_process, "import numba; numba.njit(lambda x: x + 1)(1)")
+    for name, call in _FIRST_CALLS.items():
+        code = f"import numpy, lumagrid as lg; image = numpy.zeros((512, 512, 3), 'u1'); {call}"
+        with tempfile.TemporaryDirectory() as cache:
+            _process(code, cache)
+            times = in_turns([trivial, partial(_process, code, cache), partial(_process, code)], 3)
+        _, warm, cold = against_first(times)
+        yield name, f"{warm:.1f}", f"{cold:.0f}", f"{np.median(times[:, 2]):.0f}"
+
+
+TABLES: dict[str, Callable[[], Table]] = {f.__name__: f for f in (floors, cliffs, costs, startup)}
+
+
+def main() -> None:
+    names = sys.argv[1:] or TABLES
+    if not set(names) <= set(TABLES):
+        sys.exit(f"the tables are: {', '.join(TABLES)}")
+    for name in names:
+        print(f"\n{TABLES[name].__doc__}\n")
+        for number, row in enumerate(TABLES[name]()):
+            print("|", " | ".join(row), "|", flush=True)
+            if number == 0:
+                print("|---" * len(row) + "|")
+
+
+if __name__ == "__main__":
+    main()
