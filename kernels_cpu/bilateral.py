@@ -52,7 +52,7 @@ from kernels_cpu.simd import (
     where_equal,
     where_less,
 )
-from kernels_cpu.tiles import Stage, Tile, round_up, strip_width
+from kernels_cpu.tiles import Stage, Tile, strip_width
 
 RADIUS = 2  # Of the blur, in cells.
 TAPS = 2 * RADIUS + 1
@@ -69,12 +69,9 @@ class Job(NamedTuple):
     guided: bool
     cell: int
     top_bin: int
-    # The sizes of a plane, a bin and a row of the grid, and of a plane and a row of pixels.
-    plane_size: int
-    bin_size: int
-    grid_pitch: int
-    pitch: int
-    row_pitch: int
+    grid_pitch: int  # From row to row of the grid,
+    pitch: int  # from plane to plane of pixels,
+    row_pitch: int  # and from row to row of pixels.
     bins_per_unit: float
 
 
@@ -93,6 +90,14 @@ class Scratch(NamedTuple):
     blurred: Floats
     ring: Floats
     finished: Floats
+
+
+class _Grid(NamedTuple):
+    """A tile's part of a grid row."""
+
+    first: int  # Cell.
+    across: int  # Cells, which is the size of a plane.
+    bin_size: int
 
 
 class _Block(NamedTuple):
@@ -134,9 +139,8 @@ def _plan(
     top_bin = math.ceil(bins_per_unit)
     strip_cells = max(_GRID_ROW_FLOATS // ((top_bin + 1) * (channels + 1)), _MIN_STRIP_CELLS)
     strip = strip_width(width, min(strip_cells * cell, max(_MAX_STRIP_PIXELS, 16 * cell)))
-    cells = strip // cell + 3 + 2 * RADIUS
-    plane_size, pitch = round_up(cells, 4), padded(cells * cell)
-    bin_size = round_up((channels + 1) * plane_size, LANES)
+    _, across, bin_size = _grid.py_func(cell - 1, cell - 1 + strip, cell, channels)  # The widest.
+    pitch = padded(across * cell)
     grid_pitch, row_pitch = padded((top_bin + 1) * bin_size), ((channels + 4) | 1) * pitch
     histogram = grid_pitch + 2 * RADIUS * bin_size  # With empty bins for the blur in z.
     scratch = Scratch(
@@ -154,20 +158,28 @@ def _plan(
         finished=2 * grid_pitch,
     )
     stage = Stage(height, width, strip, band=32 * cell)
-    geometry = (cell, top_bin, plane_size, bin_size, grid_pitch, pitch, row_pitch, bins_per_unit)
+    geometry = (cell, top_bin, grid_pitch, pitch, row_pitch, bins_per_unit)
     plan = Plan(_filter_tile, (terms, colours), images, scratch, stage, on_unit_scale=True)
     return plan, geometry
 
 
 @routine
+def _grid(left: int, right: int, cell: int, channels: int) -> _Grid:
+    first = left // cell - RADIUS
+    across = (right - 1) // cell + 2 + RADIUS - first
+    return _Grid(first, across, ((channels + 1) * across + LANES - 1) // LANES * LANES)
+
+
+@routine
 def _filter_tile(job: Job, scratch: Scratch, tile: Tile, terms: int, colours: int) -> int:
-    cell, pitch, size = job.cell, job.grid_pitch, (job.top_bin + 1) * job.bin_size
+    grid = _grid(tile.left, tile.right, job.cell, job.image.channels)
+    cell, pitch, size = job.cell, job.grid_pitch, (job.top_bin + 1) * grid.bin_size
     first_row, last_row = tile.top // cell, (tile.bottom - 1) // cell + 1
     _locate_columns(job, scratch, tile)
     faults = 0
     for row in range(first_row - RADIUS, last_row + RADIUS + 1):
-        faults |= _splat(job, scratch, tile, row, terms, colours)
-        _blur_along(scratch.histogram, job.bin_size, scratch.blurred, size)
+        faults |= _splat(job, scratch, grid, tile.image, row, terms, colours)
+        _blur_along(scratch.histogram, grid.bin_size, scratch.blurred, size)
         _blur_along(scratch.blurred, 1, scratch.ring + row % TAPS * pitch, size)
         done = row - RADIUS
         if done >= first_row:
@@ -175,7 +187,9 @@ def _filter_tile(job: Job, scratch: Scratch, tile: Tile, terms: int, colours: in
         if done > first_row:
             bottom = min(done * cell, tile.bottom)
             for top in range(max((done - 1) * cell, tile.top), bottom, _BLOCK_ROWS):
-                _slice(job, scratch, tile, top, min(bottom - top, _BLOCK_ROWS), terms, colours)
+                _slice(
+                    job, scratch, grid, tile, top, min(bottom - top, _BLOCK_ROWS), terms, colours
+                )
     return faults
 
 
@@ -212,29 +226,30 @@ def _find_depths(
 
 
 @routine
-def _splat(job: Job, scratch: Scratch, tile: Tile, row: int, terms: int, colours: int) -> int:
+def _splat(
+    job: Job, scratch: Scratch, grid: _Grid, image: int, row: int, terms: int, colours: int
+) -> int:
     """Sum one row of cells into the histogram."""
-    cell, first = job.cell, tile.left // job.cell - RADIUS
-    across = (tile.right - 1) // cell + 2 + RADIUS - first
+    cell, first, across = job.cell, grid.first, grid.across
     start, left, count = row * cell - cell // 2, first * cell - cell // 2, across * cell
-    size = (job.top_bin + 1 + 2 * RADIUS) * job.bin_size
+    size = (job.top_bin + 1 + 2 * RADIUS) * grid.bin_size
     # Blocks start with cells, so the order of a cell's sums does not depend on the strip.
     together = max(LANES // cell, 1)
     faults = 0
     for top in range(start, start + cell, _BLOCK_ROWS):
         rows = min(start + cell - top, _BLOCK_ROWS)
-        faults |= _read_rows(job, scratch, tile.image, top, rows, left, count)
-        below = upcoming(job.image, tile.image, top + rows, left)
+        faults |= _read_rows(job, scratch, image, top, rows, left, count)
+        below = upcoming(job.image, image, top + rows, left)
         # One long float32 sum would drift, so large cells are summed in parts.
         sums = scratch.histogram if top == start else scratch.part
         clear(sums, size)
         for node in range(0, across, together):
-            nodes, cells = sums + RADIUS * job.bin_size + node, min(together, across - node)
+            nodes, cells = sums + RADIUS * grid.bin_size + node, min(together, across - node)
             for inside in range(0, cell, LANES):
                 block = _Block(node * cell + inside, rows, nodes, cells, min(cell - inside, LANES))
                 for y in range(rows):
                     fetch(below, block.x, terms - 1, y)
-                _splat_block(job, scratch, block, colours)
+                _splat_block(job, scratch, grid, block, colours)
         if top > start:
             add_rows(scratch.histogram, sums, scratch.histogram, size)
     return faults
@@ -255,13 +270,13 @@ def _read_rows(
 
 
 @inline
-def _splat_block(job: Job, scratch: Scratch, block: _Block, colours: int) -> None:
+def _splat_block(job: Job, scratch: Scratch, grid: _Grid, block: _Block, colours: int) -> None:
     least, most = _find_depths(job, scratch, block.x, block.rows, colours)
     lowest, highest = span(least + 0.5, most + 0.5)
     for y in range(0, block.rows * LANES, LANES):
         store(scratch.depths + y, floor(load(scratch.depths + y) + 0.5))
     for z in range(lowest, highest + 1):
-        nodes = block.nodes + z * job.bin_size
+        nodes = block.nodes + z * grid.bin_size
         for channel in range(job.image.channels):
             values = scratch.pixels + channel * job.pitch + block.x
             sums = counts = splat(0, float32, LANES)
@@ -269,7 +284,7 @@ def _splat_block(job: Job, scratch: Scratch, block: _Block, colours: int) -> Non
                 bins = load(scratch.depths + y * LANES)
                 sums = where_equal(bins, z, sums + load(values + y * job.row_pitch), sums)
                 counts = where_equal(bins, z, counts + 1, counts)
-            _add_cells(scratch, block, sums, nodes + (channel + 1) * job.plane_size)
+            _add_cells(scratch, block, sums, nodes + (channel + 1) * grid.across)
             if channel == 0:
                 _add_cells(scratch, block, counts, nodes)
 
@@ -306,7 +321,14 @@ def _blur_ring(ring: Floats, pitch: int, centre: int, out: Floats, count: int) -
 
 @routine
 def _slice(
-    job: Job, scratch: Scratch, tile: Tile, top: int, rows: int, terms: int, colours: int
+    job: Job,
+    scratch: Scratch,
+    grid: _Grid,
+    tile: Tile,
+    top: int,
+    rows: int,
+    terms: int,
+    colours: int,
 ) -> None:
     """Make some rows of the result, which lie in one row of cells."""
     count, row, pitch = tile.right - tile.left, top // job.cell, job.row_pitch
@@ -325,7 +347,7 @@ def _slice(
             sides = scratch.sides
             for z in range(lowest, highest + 2):
                 for term in range(terms):
-                    plane = z * job.bin_size + (first + term if term else 0) * job.plane_size
+                    plane = z * grid.bin_size + (first + term if term else 0) * grid.across
                     edge, change = _interpolate_x(scratch, upper + plane, lower + plane, x)
                     store(sides + term * LANES, edge)
                     store(sides + (terms + term) * LANES, change)

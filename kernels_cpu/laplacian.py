@@ -41,13 +41,14 @@ from kernels_cpu.rows import (
     writing,
 )
 from kernels_cpu.runtime import Plan, Shared, padded
-from kernels_cpu.simd import LANES, Floats, Ints, absolute, convert, iota, load, store
+from kernels_cpu.simd import LANES, Floats, Ints, absolute, convert, load, store
 from kernels_cpu.tiles import Stage, Tile, round_up
 
 STORED = 2  # The finest level that is kept whole.
 # A level reaches beyond the image until it is constant, which on the top and left is at -2.
 MARGIN = 2
 _APRON = 4  # Copies of the edge on each side of a stored row, for the next level's taps.
+_PIECE = 512  # Pixels that are read, and used again while they are in the first-level cache.
 _LEAD = 16  # Room for the left apron that keeps rows aligned.
 _STRIP_STACKS = 16384  # Pixels times levels. The rows in flight stay in the second-level cache.
 _PYRAMID_FLOATS_AT_ONCE = 2**22  # A large batch goes in parts, to bound its memory.
@@ -73,9 +74,8 @@ class Scratch(NamedTuple):
     pixels: Floats  # A ring of four rows of planes, each followed by its luma,
     table_rows: Ints  # and where their stacks are in the table.
     coarse_rows: Floats  # Two carries, and two rows of level 1.
-    carried_stacks: Floats  # These three make up a `Stacks`.
+    carried_stacks: Floats  # These two make up a `Stacks`.
     made_stacks: Floats
-    stack_offsets: Ints
     belows: Ints  # From here on, a `Selection`.
     fractions: Floats
     spans: Ints
@@ -143,7 +143,6 @@ def _plan(
         coarse_rows=4 * (stack_size + 1) * coarse_pitch,
         carried_stacks=stack_size * coarse_pitch,
         made_stacks=STACK_LANES * LANES,
-        stack_offsets=LANES,
         belows=pitch,
         fractions=pitch,
         spans=pitch,
@@ -190,7 +189,6 @@ def _pixel_row(job: Job, scratch: Scratch, y: int, x: int) -> tuple[Floats, Floa
 
 @routine
 def _run_stage(job: Job, scratch: Scratch, tile: Tile) -> int:
-    store(scratch.stack_offsets, iota() * STACK_LANES)
     stored = max(job.levels - STORED, 0)
     if tile.stage < stored:
         _build(job, scratch, tile, STORED + tile.stage)
@@ -202,6 +200,24 @@ def _run_stage(job: Job, scratch: Scratch, tile: Tile) -> int:
 
 
 @routine
+def _read_pixels(job: Job, scratch: Scratch, image: int, y: int, left: int, count: int) -> int:
+    """Read a row, and work out its luma and its places in the table."""
+    faults, done = 0, 0
+    while done < count:
+        # The last piece is a long one, because a short one might lie wholly beyond the image.
+        piece = _PIECE if count - done > _PIECE + 64 else count - done
+        planes, greys, offsets = _pixel_row(job, scratch, y, done)
+        faults |= read_row(job.image, image, y, left + done, piece, planes, job.pitch)
+        done += piece
+        # The last vector of samples looks up stacks well past the pixels.
+        for x in range(0, piece + 2 * LANES * (done == count), LANES):
+            grey = luma(planes + x, job.pitch, job.image.colours, REC_601)
+            store(greys + x, grey)
+            store(offsets + x, convert(clamp_unit(grey) * job.last_row, int32) * job.stack_size)
+    return faults
+
+
+@routine
 def _remap(
     job: Job, scratch: Scratch, image: int, y: int, left: int, count: int
 ) -> tuple[Row, int]:
@@ -210,15 +226,8 @@ def _remap(
     The pixels start a vector before column `2 * left + 1`, so that the later passes are aligned.
     """
     start, pixels = 2 * left + 1 - LANES, 2 * count + LANES
-    faults = 0
-    for row in range(2 * y + 1, 2 * y + 3):
-        planes, greys, offsets = _pixel_row(job, scratch, row, 0)
-        faults |= read_row(job.image, image, row, start, pixels, planes, job.pitch)
-        # The last vector of samples looks up stacks well past the pixels.
-        for x in range(0, pixels + 2 * LANES, LANES):
-            grey = luma(planes + x, job.pitch, job.image.colours, REC_601)
-            store(greys + x, grey)
-            store(offsets + x, convert(clamp_unit(grey) * job.last_row, int32) * job.stack_size)
+    faults = _read_pixels(job, scratch, image, 2 * y + 1, start, pixels)
+    faults |= _read_pixels(job, scratch, image, 2 * y + 2, start, pixels)
     _, upper_greys, upper = _pixel_row(job, scratch, 2 * y + 1, LANES - 2)
     _, lower_greys, lower = _pixel_row(job, scratch, 2 * y + 2, LANES - 2)
     carry, out = _coarse_row(job, scratch, 0), _coarse_row(job, scratch, 2 + (y & 1))
@@ -226,7 +235,7 @@ def _remap(
     ahead = upcoming(job.image, image, 2 * y + 3, start)
     for first in range(0, job.stack_size, STACK_LANES):
         carried = scratch.carried_stacks + first * job.coarse_pitch
-        stacks = Stacks(carried, scratch.made_stacks, scratch.stack_offsets)
+        stacks = Stacks(carried, scratch.made_stacks)
         part = Row(out.greys + first * out.pitch, out.pitch)
         downsample_stacks(job.table + first, upper, lower, stacks, part, count, ahead)
     return out, faults

@@ -52,8 +52,7 @@ class Stacks(NamedTuple):
     """Scratch for `downsample_stacks`."""
 
     carry: Floats
-    made: Floats  # LANES stacks,
-    offsets: Ints  # and where each of them starts.
+    made: Floats  # LANES stacks, on their way into planes.
 
 
 class Selection(NamedTuple):
@@ -116,7 +115,7 @@ def downsample_stacks(
                 total = _along_y(above, below, load_lanes(carried, STACK_LANES), carried)
                 store(scratch.made + lane * STACK_LANES, total)
         for first in range(0, STACK_LANES, 4):
-            planes = columns(gather(scratch.made + first, scratch.offsets, 4))
+            planes = columns(gather(scratch.made + first, STACK_LANES, 4))
             for level in range(4):
                 store(plane(out, first + level) + start, planes[level] * (1 / 64))
 

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.images import LAYOUTS, noise, photo
 from tests.operators import OPERATORS, assert_close
@@ -109,3 +111,20 @@ def test_parameters(kernels, name, options):
     operator = OPERATORS[name]
     for channels in {operator.channels[0], operator.example_channels()}:
         compare(name, noise(45, 70, channels, usual_type(name)), kernels, **options)
+
+
+_OPTIONS = {
+    "bilateral": {"sigma_spatial": st.integers(2, 40), "sigma_color": st.floats(0.03, 0.6)},
+    "laplacian": {"intensity_levels": st.integers(2, 20), "pyramid_levels": st.integers(1, 9)},
+    "blur": {"mode": st.sampled_from(["nearest", "mirror"])},
+}
+
+
+@pytest.mark.parametrize("name", _OPTIONS)
+@given(data=st.data())
+def test_any_width_of_a_photograph(name, data):
+    """Unlike noise, a photograph spans few bins at a time. Widths cross pieces and strips."""
+    height, channels = data.draw(st.integers(1, 24)), data.draw(st.integers(1, 4))
+    width = data.draw(st.sampled_from([0, 480, 1000, 2000])) + data.draw(st.integers(1, 120))
+    options = data.draw(st.fixed_dictionaries(_OPTIONS[name]))
+    compare(name, photo(height, width, channels), "cpu", **options)

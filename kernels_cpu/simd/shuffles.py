@@ -157,7 +157,8 @@ def gather(_: Any, table: Any, offsets: Any, run: Any) -> Any:
     """The `run` (2 or 4) elements at each of LANES offsets, in one long vector.
 
     Do what arithmetic can be done on that, and then take its `columns`. One short load for each
-    run beats the gather instructions, and unlike a permute it suits a table of any size.
+    run beats the gather instructions, and unlike a permute it suits a table of any size. In place
+    of a pointer to the offsets, a number gives their spacing.
     """
     if not are_constants(run):
         return None
@@ -166,7 +167,10 @@ def gather(_: Any, table: Any, offsets: Any, run: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         runs = []
         for first in _block_order(length)[::length]:
-            offset = builder.load(builder.gep(arguments[1], [I32(first // length)]))
+            if are_constants(offsets):
+                offset = I32(first // length * offsets.literal_value)
+            else:
+                offset = builder.load(builder.gep(arguments[1], [I32(first // length)]))
             start = builder.gep(arguments[0], [builder.zext(offset, cgutils.intp_t)])
             runs.append(emit_load(builder, start, length))
         return concatenate(builder, runs)

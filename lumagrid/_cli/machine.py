@@ -72,3 +72,4 @@ def _call_everything(image: np.ndarray) -> None:
     if channels == 3:
         for outputs in (3, 4):
             lg.normalize(image, channels=outputs)
+            lg.normalize(np.moveaxis(image, -1, 0).copy(), channels=outputs, channel_axis=0)
