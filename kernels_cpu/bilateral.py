@@ -4,23 +4,30 @@ Threads take bands of rows, in strips narrow enough for their grid rows to stay 
 cells is splatted and blurred in z and x into a ring of five; the blur in y makes a row of nodes,
 and the pixels between the last two of those are sliced.
 
-A grid row is a flat run of planes: for each bin, one for each channel's sums and one for the
-counts, with x in the lanes. So every blur is the same loop with another step. The splat and the
-slice work on *blocks*, one vector wide and a few rows high, and visit only the bins they span.
+A grid row is a flat run of planes: for each bin, one for the counts and one for each channel's
+sums, with x in the lanes. So every blur is the same loop with another step.
+`bilateral_blocks` has the arithmetic of the splat and the slice.
 """
 
 import math
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 from numba import float32
 
-from kernels_cpu.common import REC_601, add_rows, clamp_unit, clear, luma, span
+from kernels_cpu.bilateral_blocks import (
+    Block,
+    Grid,
+    Job,
+    Scratch,
+    guide_planes,
+    slice_block,
+    splat_block,
+)
+from kernels_cpu.common import add_rows, clear
 from kernels_cpu.compiling import inline, routine
 from kernels_cpu.rows import (
     Range,
-    Rows,
     colours_of,
     fetch,
     read_row,
@@ -33,81 +40,16 @@ from kernels_cpu.runtime import Plan, padded
 from kernels_cpu.simd import (
     LANES,
     Floats,
-    Ints,
-    Vector,
-    convert,
-    floor,
-    iota,
-    lerp,
     load,
-    load_like,
-    maximum,
-    minimum,
-    permute,
-    repeat,
-    splat,
-    split,
     store,
-    unfused_product,
-    where_equal,
-    where_less,
 )
 from kernels_cpu.tiles import Stage, Tile, strip_width
 
 RADIUS = 2  # Of the blur, in cells.
 TAPS = 2 * RADIUS + 1
 _BLOCK_ROWS = 16
-_LANE_BITS = LANES.bit_length() - 1
 _GRID_ROW_FLOATS = 8192  # Nine such rows are in use, and fit a second-level cache of 512 KB.
 _MIN_STRIP_CELLS, _MAX_STRIP_PIXELS = 32, 2048
-
-
-class Job(NamedTuple):
-    image: Rows
-    guide: Rows  # The image again if there is no guide.
-    out: Rows
-    guided: bool
-    cell: int
-    top_bin: int
-    grid_pitch: int  # From row to row of the grid,
-    pitch: int  # from plane to plane of pixels,
-    row_pitch: int  # and from row to row of pixels.
-    bins_per_unit: float
-
-
-class Scratch(NamedTuple):
-    pixels: Floats  # For each row of a block: the image's channels, then the guide's.
-    nodes: Ints  # For each column of a strip.
-    x_fractions: Floats
-    insides: Floats  # For each lane of a splatted vector, its column within its cell.
-    # For each row of a block.
-    depths: Floats
-    y_fractions: Floats
-    sides: Floats  # For each plane of the bins that a block spans, what `_interpolate_x` gives.
-    # Grid rows.
-    histogram: Floats
-    part: Floats
-    blurred: Floats
-    ring: Floats
-    finished: Floats
-
-
-class _Grid(NamedTuple):
-    """A tile's part of a grid row."""
-
-    first: int  # Cell.
-    across: int  # Cells, which is the size of a plane.
-    bin_size: int
-
-
-class _Block(NamedTuple):
-    """Pixels that are splatted together: `width` columns of each of some cells."""
-
-    x: int
-    rows: int
-    nodes: Floats  # Where their sums go, in the first plane of the lowest bin.
-    cells: int
-    width: int
 
 
 def bilateral_filter(
@@ -164,10 +106,10 @@ def _plan(
 
 
 @routine
-def _grid(left: int, right: int, cell: int, channels: int) -> _Grid:
+def _grid(left: int, right: int, cell: int, channels: int) -> Grid:
     first = left // cell - RADIUS
     across = (right - 1) // cell + 2 + RADIUS - first
-    return _Grid(first, across, ((channels + 1) * across + LANES - 1) // LANES * LANES)
+    return Grid(first, across, ((channels + 1) * across + LANES - 1) // LANES * LANES)
 
 
 @routine
@@ -205,29 +147,9 @@ def _locate_columns(job: Job, scratch: Scratch, tile: Tile) -> None:
         scratch.insides[lane] = lane % job.cell
 
 
-@inline
-def _guide_planes(job: Job, scratch: Scratch) -> Floats:
-    return scratch.pixels + (job.image.channels * job.pitch if job.guided else 0)
-
-
-@inline
-def _find_depths(
-    job: Job, scratch: Scratch, x: int, rows: int, colours: int
-) -> tuple[Vector, Vector]:
-    """Place a block's pixels along z, and return the least and the most in each column."""
-    guide = _guide_planes(job, scratch) + x
-    least, most = splat(job.top_bin, float32, LANES), splat(0, float32, LANES)
-    for y in range(rows):
-        brightness = luma(guide + y * job.row_pitch, job.pitch, colours, REC_601)
-        z = unfused_product(clamp_unit(brightness), job.bins_per_unit)
-        store(scratch.depths + y * LANES, z)
-        least, most = minimum(least, z), maximum(most, z)
-    return least, most
-
-
 @routine
 def _splat(
-    job: Job, scratch: Scratch, grid: _Grid, image: int, row: int, terms: int, colours: int
+    job: Job, scratch: Scratch, grid: Grid, image: int, row: int, terms: int, colours: int
 ) -> int:
     """Sum one row of cells into the histogram."""
     cell, first, across = job.cell, grid.first, grid.across
@@ -246,10 +168,10 @@ def _splat(
         for node in range(0, across, together):
             nodes, cells = sums + RADIUS * grid.bin_size + node, min(together, across - node)
             for inside in range(0, cell, LANES):
-                block = _Block(node * cell + inside, rows, nodes, cells, min(cell - inside, LANES))
+                block = Block(node * cell + inside, rows, nodes, cells, min(cell - inside, LANES))
                 for y in range(rows):
                     fetch(below, block.x, terms - 1, y)
-                _splat_block(job, scratch, grid, block, colours)
+                splat_block(job, scratch, grid, block, colours)
         if top > start:
             add_rows(scratch.histogram, sums, scratch.histogram, size)
     return faults
@@ -264,40 +186,9 @@ def _read_rows(
         planes = scratch.pixels + y * job.row_pitch
         faults |= read_row(job.image, image, top + y, left, count, planes, job.pitch)
         if job.guided:
-            guide = _guide_planes(job, scratch) + y * job.row_pitch
+            guide = guide_planes(job, scratch) + y * job.row_pitch
             faults |= read_row(job.guide, image, top + y, left, count, guide, job.pitch) << 1
     return faults
-
-
-@inline
-def _splat_block(job: Job, scratch: Scratch, grid: _Grid, block: _Block, colours: int) -> None:
-    least, most = _find_depths(job, scratch, block.x, block.rows, colours)
-    lowest, highest = span(least + 0.5, most + 0.5)
-    for y in range(0, block.rows * LANES, LANES):
-        store(scratch.depths + y, floor(load(scratch.depths + y) + 0.5))
-    for z in range(lowest, highest + 1):
-        nodes = block.nodes + z * grid.bin_size
-        for channel in range(job.image.channels):
-            values = scratch.pixels + channel * job.pitch + block.x
-            sums = counts = splat(0, float32, LANES)
-            for y in range(block.rows):
-                bins = load(scratch.depths + y * LANES)
-                sums = where_equal(bins, z, sums + load(values + y * job.row_pitch), sums)
-                counts = where_equal(bins, z, counts + 1, counts)
-            _add_cells(scratch, block, sums, nodes + (channel + 1) * grid.across)
-            if channel == 0:
-                _add_cells(scratch, block, counts, nodes)
-
-
-@inline
-def _add_cells(scratch: Scratch, block: _Block, sums: Vector, nodes: Floats) -> None:
-    """Sum each cell's columns into its first, by doubling, and add those to a plane's nodes."""
-    to_go = block.width - load(scratch.insides)
-    for doublings in range(_LANE_BITS):
-        step = 1 << doublings
-        sums = where_less(step, to_go, sums + permute(sums, iota() + step), sums)
-    totals = permute(sums, iota() * block.width)
-    store(nodes, load(nodes) + where_less(convert(iota(), float32), block.cells, totals, 0))
 
 
 @routine
@@ -323,7 +214,7 @@ def _blur_ring(ring: Floats, pitch: int, centre: int, out: Floats, count: int) -
 def _slice(
     job: Job,
     scratch: Scratch,
-    grid: _Grid,
+    grid: Grid,
     tile: Tile,
     top: int,
     rows: int,
@@ -332,65 +223,15 @@ def _slice(
 ) -> None:
     """Make some rows of the result, which lie in one row of cells."""
     count, row, pitch = tile.right - tile.left, top // job.cell, job.row_pitch
-    guide, group = _guide_planes(job, scratch), terms - 1
+    guide = guide_planes(job, scratch)
     for y in range(rows):
         read_row(job.guide, tile.image, top + y, tile.left, count, guide + y * pitch, job.pitch)
         scratch.y_fractions[y] = float32(top + y - row * job.cell) / float32(job.cell)
     upper = scratch.finished + row % 2 * job.grid_pitch
     lower = scratch.finished + (row + 1) % 2 * job.grid_pitch
-    results = upcoming(job.out, tile.image, top, tile.left)
     for x in range(0, count, LANES):
-        least, most = _find_depths(job, scratch, x, rows, colours)
-        lowest, highest = span(minimum(least, job.top_bin - 1), minimum(most, job.top_bin - 1))
-        for start in range(0, job.image.channels, group):
-            first = min(start, job.image.channels - group)
-            sides = scratch.sides
-            for z in range(lowest, highest + 2):
-                for term in range(terms):
-                    plane = z * grid.bin_size + (first + term if term else 0) * grid.across
-                    edge, change = _interpolate_x(scratch, upper + plane, lower + plane, x)
-                    store(sides + term * LANES, edge)
-                    store(sides + (terms + term) * LANES, change)
-                sides = sides + 2 * terms * LANES
-            for y in range(rows):
-                fetch(results, x, group, y)
-                out = scratch.pixels + y * pitch + first * job.pitch + x
-                _interpolate_yz(job, scratch, y, lowest, highest, out, terms)
+        ahead = upcoming(job.out, tile.image, top, tile.left + x)
+        slice_block(job, scratch, grid, (upper, lower), x, rows, ahead, terms, colours)
     for y in range(rows):
         planes = scratch.pixels + y * pitch
         write_row(job.out, tile.image, top + y, tile.left, count, planes, job.pitch)
-
-
-@inline
-def _interpolate_x(scratch: Scratch, upper: Floats, lower: Floats, x: int) -> tuple[Vector, Vector]:
-    """A plane's values along the top of a row of cells, and their change down to its bottom."""
-    first, fraction = scratch.nodes[x], load(scratch.x_fractions + x)
-    nodes, upper, lower = load(scratch.nodes + x) - first, upper + first, lower + first
-    top = lerp(permute(load(upper), nodes), permute(load(upper + 1), nodes), fraction)
-    bottom = lerp(permute(load(lower), nodes), permute(load(lower + 1), nodes), fraction)
-    return top, bottom - top
-
-
-@inline
-def _interpolate_yz(
-    job: Job, scratch: Scratch, y: int, lowest: int, highest: int, out: Floats, terms: int
-) -> None:
-    """One row of a block. The count and the group's sums go together, as one long vector."""
-    sides, y_fraction, step = scratch.sides, scratch.y_fractions[y], 2 * terms * LANES
-    height = repeat(load(scratch.depths + y * LANES) - lowest, terms)
-    low = _along_y(sides, y_fraction, height, terms)
-    high = _along_y(sides + step, y_fraction, height, terms)
-    sums = lerp(low, high, height)
-    for further in range(2, highest - lowest + 2):
-        low, high = high, _along_y(sides + further * step, y_fraction, height, terms)
-        height -= 1
-        sums = where_less(height, 0, sums, lerp(low, high, height))
-    parts = split(sums)
-    for term in range(1, terms):
-        mean = parts[term] / parts[0] if terms == 2 else parts[term] * (1 / parts[0])
-        store(out + (term - 1) * job.pitch, mean)
-
-
-@inline
-def _along_y(sides: Floats, fraction: float, like: Vector, terms: int) -> Vector:
-    return load_like(sides, like) + load_like(sides + terms * LANES, like) * fraction
