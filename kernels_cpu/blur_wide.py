@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import float32, float64
+from numba import float32, float64, int32
 
 from kernels_cpu.borders import VALID, source_index
 from kernels_cpu.common import add_rows, clear
@@ -26,6 +26,7 @@ _STRIP_ELEMENTS = 1536
 # Up to these sizes, float32 sums of integers are exact and their mean rounds the right way.
 _LARGEST_IN_FLOAT32 = {"H": 7}
 _LARGEST_OTHERWISE = 127
+_LARGEST_IN_INT32 = {"B": 2901, "H": 181}  # Half the width of float64, which takes the rest.
 
 
 class Job(NamedTuple):
@@ -41,7 +42,7 @@ class Job(NamedTuple):
 
 class Scratch(NamedTuple):
     line: Floats
-    # These hold float32 or float64 sums, and are sized to suit.
+    # These hold float32, int32 or float64 sums, and are sized to suit.
     endings: Floats
     beginning: Floats
     runs: Floats
@@ -62,17 +63,19 @@ def box_blur(image: np.ndarray, out: np.ndarray, size: int, mode: int) -> None:
 @lru_cache(maxsize=64)
 def _plan(shape: tuple[int, ...], size: int, kind: str) -> tuple[Plan, int]:
     images, height, width, channels = shape
-    total = float32 if size <= _LARGEST_IN_FLOAT32.get(kind, _LARGEST_OTHERWISE) else float64
+    total = quotient = float32
+    if size > _LARGEST_IN_FLOAT32.get(kind, _LARGEST_OTHERWISE):
+        total, quotient = int32 if size <= _LARGEST_IN_INT32.get(kind, 0) else float64, float64
     strip = round_up(min(max(_STRIP_ELEMENTS // channels, 8 * size), width), 16)
     pitch = padded((strip + size) * channels)
     row = pitch * total.bitwidth // 32
     scratch = Scratch(pitch, (min(size, height) + 1) * row, row, row, row)
     stage = Stage(height, width, strip, band=8 * size, pixels_per_item=channels)
-    return Plan(_blur_tile, (total,), images, scratch, stage), pitch
+    return Plan(_blur_tile, (total, quotient), images, scratch, stage), pitch
 
 
 @routine
-def _blur_tile(job: Job, scratch: Scratch, tile: Tile, total: Any) -> int:
+def _blur_tile(job: Job, scratch: Scratch, tile: Tile, total: Any, quotient: Any) -> int:
     size, before = job.size, 0 if job.mode == VALID else job.size // 2
     # The columns that the tile's windows cover, as far as they are inside the image.
     width = job.image.width // job.step
@@ -100,7 +103,7 @@ def _blur_tile(job: Job, scratch: Scratch, tile: Tile, total: Any) -> int:
                 inside = runs + (left - tile.left + before) * job.step
                 add_rows(endings + (y - top) * job.pitch, beginning, inside, span[1])
                 _extend(job, runs, tile.left - before, tile.right - before + size - 1)
-                _finish_row(job, scratch, tile, y, runs, total)
+                _finish_row(job, scratch, tile, y, runs, total, quotient)
     return 0
 
 
@@ -134,7 +137,9 @@ def _extend(job: Job, line: Pointer, left: int, right: int) -> None:
 
 
 @inline
-def _finish_row(job: Job, scratch: Scratch, tile: Tile, y: int, runs: Pointer, total: Any) -> None:
+def _finish_row(
+    job: Job, scratch: Scratch, tile: Tile, y: int, runs: Pointer, total: Any, quotient: Any
+) -> None:
     """Sum a line of column sums along x, divide, and write the row."""
     size, step = job.size, job.step
     count = (tile.right - tile.left) * step
@@ -149,7 +154,7 @@ def _finish_row(job: Job, scratch: Scratch, tile: Tile, y: int, runs: Pointer, t
             add_rows(windows, runs + covered * step, windows, count)
             covered += run
     for i in range(0, count, LANES):
-        mean = load(windows + i) * job.inverse_area
+        mean = convert(load(windows + i), quotient) * job.inverse_area
         # Round before the mean loses digits, or it would be rounded twice.
         store(scratch.line + i, convert(nearest(mean) if job.rounds else mean, float32))
     write_row(job.out, tile.image, y, tile.left * step, count, scratch.line, 0)

@@ -8,7 +8,7 @@ from tests.images import photo
 from tests.operators import SUMS
 
 
-@pytest.mark.parametrize("size", [3, 5, 9, 301])
+@pytest.mark.parametrize("size", [3, 5, 9, 181, 183, 301])
 @pytest.mark.parametrize("value", [np.uint8(255), np.uint16(65535), np.float16(65504)], ids=repr)
 def test_sums_do_not_overflow(backend, size, value):
     assert (lg.box_blur(np.full((5, 5), value), size, backend=backend) == value).all()

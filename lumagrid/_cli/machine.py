@@ -57,8 +57,8 @@ def _noise(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 
 def _call_everything(image: np.ndarray) -> None:
     channels = image.shape[2]
-    lg.box_blur(image, 3)
-    lg.box_blur(image, 5)
+    for size in (3, 5, 129, 2903):  # Each range of sizes has its own type of sum.
+        lg.box_blur(image, size)
     if image.dtype == np.uint16:
         lg.box_blur(image, 3, arithmetic="halide")
     lg.bilateral_filter(image)

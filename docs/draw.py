@@ -1,0 +1,56 @@
+"""Draw the manual's pictures from its own examples and figures: `python -m docs.draw`."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+
+import lumagrid as lg
+from tests.examples import ROOT, run_examples
+from tests.images import convert, white
+
+PICTURES = ROOT / "docs" / "pictures"
+_GAP = 6
+
+# For each page, its panels, given the variables that its examples leave behind.
+_PANELS: dict[str, Callable[[dict[str, Any]], list[np.ndarray]]] = {
+    "smooth": lambda v: [v["photo"], v["smooth"], v["blurred"]],
+    "enhance": lambda v: [v["photo"], v["crisp"], v["soft"]],
+    "tone-map": lambda v: [v[name][60:460, 200:900, :3] for name in ("plain", "shown")],
+    "upsample": lambda v: [v["photo"], v["edited"].repeat(8, 0).repeat(8, 1), v["result"]],
+    "network": lambda v: [v["crops"][0], *np.split(v["batch"][0] / 5 + 0.5, 4, axis=2)],
+}
+
+
+def draw_page(page: str) -> None:
+    panels = []
+    for panel in _PANELS[page](run_examples(ROOT / "docs" / f"{page}.md")):
+        unit = np.broadcast_to(panel / white(panel.dtype), (*panel.shape[:2], 3))
+        panels += [np.clip(unit, 0, 1), np.ones((len(panel), _GAP, 3))]
+    lg.write(PICTURES / f"{page}.jpg", convert(np.hstack(panels[:-1]), "uint8"))
+
+
+def draw_chart() -> None:
+    """The first table of the performance page: its labels, and its two columns of ratios."""
+    text = (ROOT / "docs" / "performance.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| ([^|]+) \|.*?\*\*([\d.]+)×\*\*.*?\*\*([\d.]+)×\*\*", text, re.MULTILINE)
+    labels, *series = zip(*rows, strict=True)
+    figure, axes = plt.subplots(figsize=(8, 3.6), layout="constrained")
+    for shift, name, ratios in zip((-0.2, 0.2), ("AVX-512", "AVX2"), series, strict=True):
+        bars = axes.barh(np.arange(len(rows)) + shift, np.float64(ratios), 0.38, label=name)
+        axes.bar_label(bars, fmt="%.1f×", padding=3)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_yticks(range(len(rows)), labels)
+    axes.set_xlabel("Their time / lumagrid's time")
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="lower right")
+    figure.savefig(PICTURES / "speed.png", dpi=100)
+
+
+if __name__ == "__main__":
+    for each in _PANELS:
+        draw_page(each)
+    draw_chart()

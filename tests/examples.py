@@ -1,0 +1,25 @@
+"""Running the Python examples of a page of the manual."""
+
+import contextlib
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+from tests.images import DATA
+
+ROOT = DATA.parent
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+
+
+def run_examples(page):
+    """Run them in order, in a folder that holds only `data`, and return their variables."""
+    variables = {}
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        shutil.copytree(DATA, Path("data"))
+        for code in examples(page):
+            exec(compile(code, page.name, "exec"), variables)
+    return variables

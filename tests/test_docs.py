@@ -1,0 +1,47 @@
+"""The manual and the docstrings say what the code does."""
+
+import doctest
+import inspect
+import re
+
+import pytest
+
+import lumagrid as lg
+from tests.examples import ROOT, examples, run_examples
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FUNCTIONS = [name for name in lg.__all__ if name.islower()]
+_SHARED_KEYWORDS = {"channel_axis", "out", "backend", "check_values"}
+_RUNNABLE = [page for page in PAGES if examples(page) and page.name != "cuda.md"]
+
+
+@pytest.mark.filterwarnings("error::UserWarning:lumagrid")
+@pytest.mark.parametrize("page", _RUNNABLE, ids=lambda page: page.name)
+def test_examples_run(page):
+    if "import torch" in "".join(examples(page)):
+        pytest.importorskip("torch")
+    assert run_examples(page)["lg"] is lg
+
+
+@pytest.mark.parametrize("name", [name for name in FUNCTIONS if ">>>" in getattr(lg, name).__doc__])
+def test_docstring_examples(name):
+    (example,) = doctest.DocTestFinder().find(getattr(lg, name), globs={})
+    assert doctest.DocTestRunner().run(example).failed == 0
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_the_reference_has_each_signature(name):
+    parameters = inspect.signature(getattr(lg, name)).parameters.values()
+    own = [p.replace(annotation=p.empty) for p in parameters if p.name not in _SHARED_KEYWORDS]
+    reference = " ".join((ROOT / "docs" / "api.md").read_text("utf-8").split())
+    assert f"{name}{inspect.Signature(own)}" in reference
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
