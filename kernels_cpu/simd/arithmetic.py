@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, type_callable
 
-from kernels_cpu.simd.core import PointerType, VectorType, broadcast, call_llvm, suffix
+from kernels_cpu.simd.core import PointerType, VectorType, broadcast, call_llvm, fence, suffix
 
 # A product and a sum may fuse. Unlike the other fast-math flags, this keeps NaN and infinity.
 _CONTRACT = ("contract",)
@@ -117,7 +117,8 @@ def where_equal(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any
 @intrinsic
 def unfused_product(_: Any, left: Any, right: Any) -> Any:
     """A product that is rounded before it is used, as in NumPy. For choosing bins."""
-    return _typed(lambda builder, _, *pair: builder.fmul(*pair), left, right)
+    # Leaving out the flag is not enough: on Arm, a sum that may fuse takes any product with it.
+    return _typed(lambda builder, _, *pair: fence(builder, builder.fmul(*pair)), left, right)
 
 
 @intrinsic

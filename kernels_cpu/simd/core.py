@@ -116,6 +116,11 @@ def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
+def fence(builder: Any, floats: Any) -> Any:
+    """The same vector. It emits nothing, but LLVM merges no operations across it."""
+    return call_llvm(builder, f"llvm.arithmetic.fence.{suffix(floats.type)}", floats.type, floats)
+
+
 def suffix(vector: Any) -> str:
     """How an IR vector type is spelled in the names of LLVM's intrinsics."""
     return f"v{vector.count}{vector.element.intrinsic_name}"

@@ -20,8 +20,8 @@ from kernels_cpu.simd.core import (
     call_llvm,
     concatenate,
     constant,
+    fence,
     shuffle,
-    suffix,
 )
 from kernels_cpu.simd.memory import are_constants, emit_load, emit_store
 
@@ -37,10 +37,8 @@ def _rearrange(builder: Any, vectors: list[Any], order: list[int]) -> list[Any]:
     """New vectors, whose lanes are those that `order` picks from the old ones laid end to end."""
     every = concatenate(builder, vectors)
     parts = [order[start : start + LANES] for start in range(0, len(order), LANES)]
-    results = [shuffle(builder, every, every, part) for part in parts]
-    # The fence emits nothing. It stops LLVM from merging two cheap steps into one dear one.
-    name = f"llvm.arithmetic.fence.{suffix(results[0].type)}"
-    return [call_llvm(builder, name, result.type, result) for result in results]
+    # Fenced, or LLVM would merge two cheap steps into one dear one.
+    return [fence(builder, shuffle(builder, every, every, part)) for part in parts]
 
 
 def _plane_order(run: int) -> list[int]:
