@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -13,7 +15,12 @@ settings.register_profile(
 )
 settings.load_profile("lumagrid")
 
-_CUDA = pytest.param("cuda", marks=pytest.mark.cuda)
+# The extra `test` brings NVIDIA's compiler on Linux alone. There, these tests never skip.
+_HAS_TOOLKIT = sys.platform == "linux"
+collect_ignore = [] if _HAS_TOOLKIT else ["cuda"]
+_CUDA = pytest.param(
+    "cuda", marks=[pytest.mark.cuda, pytest.mark.skipif(not _HAS_TOOLKIT, reason="needs Linux")]
+)
 
 
 def _ready(request):
