@@ -37,7 +37,7 @@ from kernels_cpu.simd import (
 )
 
 STACK_LANES = 8
-_RUN = 2 * LANES
+_RUN = 2 * LANES  # Samples that share a span: those between a vector of coarse ones.
 GREYS = -1  # The number of the plane before those of the intensity levels.
 
 
@@ -105,7 +105,7 @@ def downsample_stacks(
     above_begun = _stack(table, upper, 0) + _stack(table, upper, 1) * 3
     below_begun = _stack(table, lower, 0) + _stack(table, lower, 1) * 3
     for start in range(0, count, LANES):
-        for quarter in range(4):
+        for quarter in range(4):  # These samples take two vectors of pixels from each of two rows.
             fetch(ahead, 2 * start + (quarter & 1) * LANES, 3, quarter >> 1)
             for lane in range(quarter * LANES // 4, (quarter + 1) * LANES // 4):
                 i = start + lane

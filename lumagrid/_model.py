@@ -1,6 +1,7 @@
 """A fitted guided-upsampling model, and its file format."""
 
 import os
+import tokenize
 import zipfile
 import zlib
 from dataclasses import dataclass, fields
@@ -140,6 +141,7 @@ class BGUModel:
 
 # What zipfile and NumPy raise for bytes that are not what they should be.
 _DAMAGE = (
+    tokenize.TokenError,
     zipfile.BadZipFile,
     zlib.error,
     AttributeError,
@@ -148,6 +150,7 @@ _DAMAGE = (
     MemoryError,
     OSError,
     RuntimeError,
+    SyntaxError,
     TypeError,
     ValueError,
 )
