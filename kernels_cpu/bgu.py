@@ -14,7 +14,7 @@ import numpy as np
 from numba import float32
 
 from kernels_cpu.bgu_fit import bgu_fit
-from kernels_cpu.common import BGU_LUMA, blend_rows, clamp_unit, copy, luma, span
+from kernels_cpu.common import BGU_LUMA, clamp_unit, copy, luma, span
 from kernels_cpu.compiling import inline, routine
 from kernels_cpu.records import Double
 from kernels_cpu.rows import (
@@ -134,7 +134,7 @@ def _apply_tile(job: Job, scratch: Scratch, tile: Tile, colours: int, group: int
             copy(job.maps + (node + job.columns) * node_size, scratch.lower, table_size)
             copied = row
         faults |= read_row(job.image, tile.image, y, tile.left, count, scratch.planes, pitch)
-        blend_rows(scratch.upper, scratch.lower, y_fraction, scratch.table, table_size)
+        _blend_rows(scratch.upper, scratch.lower, y_fraction, scratch.table, table_size)
         _find_bins(job, scratch, vectors, colours)
         next_in = upcoming(job.image, tile.image, y + 1, tile.left)
         next_out = upcoming(job.out, tile.image, y + 1, tile.left)
@@ -165,6 +165,15 @@ def _cut_into_vectors(job: Job, scratch: Scratch, tile: Tile, first: int, node_s
             scratch.starts[vectors], scratch.nodes[vectors] = x, (node - first) * node_size
             vectors, start, current = vectors + 1, x, node
     return vectors
+
+
+@routine
+def _blend_rows(first: Floats, second: Floats, fraction: float, out: Floats, count: int) -> None:
+    """The row that lies `fraction` of the way from the first to the second."""
+    weight = splat(fraction, float32, LANES)
+    for i in range(0, count, 2 * LANES):
+        for j in (i, i + LANES):
+            store(out + j, load(first + j) * (1 - weight) + load(second + j) * weight)
 
 
 @inline

@@ -34,7 +34,6 @@ from kernels_cpu.simd import (
 from kernels_cpu.tiles import Stage, Tile
 
 _SPAN = 2 * LANES  # Elements in a step: a full vector of 16-bit sums.
-
 _STRIP = 2048  # The ring stays in the first-level cache.
 _EDGE_SLOTS = _STRIP + 2 * _SPAN  # Where the ring keeps elements that are taken one by one.
 _PITCH = padded(_EDGE_SLOTS + _STRIP)

@@ -1,6 +1,6 @@
 """Small steps that several operators take."""
 
-from numba import float32, int32
+from numba import int32
 
 from kernels_cpu.compiling import inline, routine
 from kernels_cpu.simd import (
@@ -13,7 +13,6 @@ from kernels_cpu.simd import (
     load,
     maximum,
     minimum,
-    splat,
     store,
 )
 from kernels_cpu.simd import unfused_product as times
@@ -64,12 +63,3 @@ def copy(source: Pointer, destination: Pointer, count: int) -> None:
 def add_rows(first: Pointer, second: Pointer, out: Pointer, count: int) -> None:
     for i in range(0, count, LANES):
         store(out + i, load(first + i) + load(second + i))
-
-
-@routine
-def blend_rows(first: Floats, second: Floats, fraction: float, out: Floats, count: int) -> None:
-    """The row that lies `fraction` of the way from the first to the second."""
-    weight = splat(fraction, float32, LANES)
-    for i in range(0, count, 2 * LANES):
-        for j in (i, i + LANES):
-            store(out + j, load(first + j) * (1 - weight) + load(second + j) * weight)

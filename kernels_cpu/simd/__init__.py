@@ -19,7 +19,7 @@ from kernels_cpu.simd.arithmetic import (
     where_less,
 )
 from kernels_cpu.simd.conversion import STORAGE, convert, narrow
-from kernels_cpu.simd.core import LANES, Doubles, Floats, Ints, Pointer, PointerType, Vector
+from kernels_cpu.simd.core import LANES, Doubles, Floats, Ints, Pointer, Vector
 from kernels_cpu.simd.memory import (
     iota,
     load,
@@ -49,7 +49,6 @@ __all__ = [
     "Floats",
     "Ints",
     "Pointer",
-    "PointerType",
     "Vector",
     "absolute",
     "bitcast",

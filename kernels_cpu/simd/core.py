@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils, codegen
 from numba.core.typeconv import Conversion
-from numba.extending import lower_cast, models, register_model
+from numba.extending import models, register_model
 
 TARGET_FEATURES: str = (
     codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
@@ -54,11 +54,6 @@ class ConstantType(types.Integer):
     def can_convert_to(self, context: Any, other: Any) -> Any:
         conversion = context.can_convert(types.int64, other)
         return conversion and max(conversion, Conversion.promote)
-
-
-@lower_cast(ConstantType, types.Integer)
-def _constant_value(context: Any, builder: Any, source: Any, target: Any, value: Any) -> Any:
-    return context.get_constant(target, source.literal_value)
 
 
 @register_model(VectorType)
