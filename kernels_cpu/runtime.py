@@ -18,7 +18,7 @@ from numba import int64, prange, types
 from kernels_cpu import forks
 from kernels_cpu.compiling import cache_folder, compile_callback, compile_driver
 from kernels_cpu.records import address_of, call, compile_time, compiled_type, pack, unpacker
-from kernels_cpu.simd import LANES, flush_subnormals, pointer, restore_subnormals
+from kernels_cpu.simd import LANES, flush_subnormals, restore_subnormals
 from kernels_cpu.tiles import Share, Stage, Tile, round_up, share_out, useful_threads
 
 CACHE_LINE = 64
@@ -82,7 +82,7 @@ def allocate(size: int) -> np.ndarray:
 def place_buffers(sizes: list[int], shared: list[bool], threads: int) -> tuple[np.ndarray, int]:
     """The offset in bytes of each thread's each buffer, and the size of them all."""
     offsets = np.empty((threads, len(sizes)), np.int64)
-    end = round_up(8 * threads, CACHE_LINE)  # Each thread's faults come first.
+    end = 0
     for thread, index in np.ndindex(offsets.shape):
         if shared[index] and thread > 0:
             offsets[thread, index] = offsets[0, index]
@@ -157,18 +157,18 @@ def _entry_point(kernel: Any, constants: tuple[Any, ...], flush: bool) -> int:
 def _drive(entry: int, job: Any, shares: np.ndarray, offsets: np.ndarray, arena: np.ndarray) -> int:
     job_address = address_of(job)
     base = (address_of(arena) + CACHE_LINE - 1) & -CACHE_LINE
-    threads = len(offsets)
-    faults = pointer(base, int64)
-    for thread in range(threads):
+    # The faults go in a real array. Numba's parallel pass cannot see who reads a store through a
+    # pointer, and would remove it as dead code.
+    faults = np.empty(len(offsets), np.int64)
+    for thread in range(len(offsets)):  # np.zeros would start the threads once more.
         faults[thread] = 0
     for stage in range(len(shares)):
-        for thread in prange(threads):
+        for thread in prange(len(offsets)):
             share, buffers = address_of(shares[stage, thread]), address_of(offsets[thread])
-            found = call(entry, (job_address, base, buffers, stage, share))
-            pointer(base, int64)[thread] |= found
+            faults[thread] |= call(entry, (job_address, base, buffers, stage, share))
     union = 0
-    for thread in range(threads):
-        union |= faults[thread]
+    for found in faults:
+        union |= found
     return union
 
 
