@@ -12,7 +12,7 @@ from lumagrid._normalize import normalize
 from lumagrid._places import BackendUnavailableError
 from lumagrid._tonemap import tone_map
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BGUModel",
