@@ -16,7 +16,7 @@ import numpy as np
 from bench.rivals import RIVALS
 from bench.timing import Call, against_first, in_turns, one_turn, peak_bytes
 from bench.workloads import FORTY_MEGAPIXELS, HEADLINE, HEADLINE_SIZE, copy_of, workload
-from kernels_cpu import runtime
+from kernels_cpu import runtime, team
 from tests.operators import OPERATORS
 
 Table = Iterator[Sequence[str]]
@@ -101,13 +101,17 @@ def cliffs() -> Table:
 
 def _shared_out(threads: int, call: Call) -> float:
     """The time for one thread to do the shares of all."""
-    serial = runtime._driver(False)
-    with mock.patch.multiple(runtime, thread_count=lambda: threads, _driver=lambda _: serial):
+    alone = team.compiled(team.run_alone)
+    runners = {team.run_alone: alone, team.run_together: lambda *job: (alone(*job), 0, 0)}
+    with (
+        mock.patch.multiple(runtime, thread_count=lambda: threads, _COUNT_IS_FIXED=True),
+        mock.patch.object(team, "compiled", runners.get),
+    ):
         return one_turn(call)
 
 
 def _outside_kernels(call: Call) -> float:
-    with mock.patch.multiple(runtime, _driver=lambda _: lambda *_: 0):
+    with mock.patch.object(team, "compiled", {team.run_alone: lambda *_: 0}.get):
         return min(one_turn(call) for _ in range(9))
 
 

@@ -10,10 +10,10 @@ from typing import Annotated, Any, TypeAlias, get_type_hints
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from kernels_cpu.simd.core import ConstantType
+from kernels_cpu.toolkit import cgutils
 
 Double: TypeAlias = Annotated[float, types.float64]
 

@@ -1,4 +1,4 @@
-"""Running a kernel over its tiles: the scratch memory, and the one `prange` loop.
+"""Running a kernel: its plan, its scratch memory, and the number of threads. `team` has the loop.
 
 A kernel is a serial function `(job, scratch, tile, *constants) -> faults`. `job` is a record of
 numbers and images. `scratch` is a record of pointers, which Python states as counts of elements.
@@ -6,27 +6,31 @@ Each combination of constants, which are integers or Numba's number types, is co
 """
 
 import multiprocessing
-import threading
-from collections.abc import Callable
+import os
+import time
 from functools import cache, lru_cache
 from typing import Any, get_type_hints
 
 import numba
 import numpy as np
-from numba import int64, prange, types
+from numba import int64
 
-from kernels_cpu import forks
-from kernels_cpu.compiling import cache_folder, compile_callback, compile_driver
-from kernels_cpu.records import address_of, call, compile_time, compiled_type, pack, unpacker
+from kernels_cpu import forks, team, toolkit
+from kernels_cpu.compiling import compile_callback
+from kernels_cpu.crowding import Crowding
+from kernels_cpu.records import compile_time, compiled_type, pack, unpacker
 from kernels_cpu.simd import LANES, flush_subnormals, restore_subnormals
-from kernels_cpu.tiles import Share, Stage, Tile, round_up, share_out, useful_threads
+from kernels_cpu.team import CACHE_LINE, unpack_share
+from kernels_cpu.tiles import Stage, Tile, round_up, share_out, useful_threads
 
-CACHE_LINE = 64
+FLOATS_PER_LINE = CACHE_LINE // 4
 
-# Numba's workqueue layer aborts the process if two threads enter it, and a second team of threads
-# would only compete for the same cores. Whoever finds this taken runs alone.
-_pool = threading.Lock()
-_unpack_share = unpacker(Share)
+# Which call has Numba's threads. Its workqueue layer aborts the process if two calls enter it, and
+# a second team would only compete for the same cores, so a call that finds this taken runs alone.
+# It is not a lock, because Ctrl-C could come between taking one and entering the `try`.
+_holder: dict[str, object] = {}
+_crowding = Crowding()
+_COUNT_IS_FIXED = "NUMBA_NUM_THREADS" in os.environ  # Then the user knows the machine best.
 
 
 class Shared(int):
@@ -36,15 +40,18 @@ class Shared(int):
 def padded(count: int) -> int:
     """Room for a row and the overrun of its last vectors.
 
-    It is an odd number of cache lines of floats, so that rows do not fight over the same sets.
+    It is an odd number of cache lines of floats. Rows that were a power of two apart would all
+    fall into the same few sets of the cache, and push each other out.
     """
-    return (round_up(count + 2 * LANES, 16) // 16 | 1) * 16
+    lines = round_up(count + 2 * LANES, FLOATS_PER_LINE) // FLOATS_PER_LINE
+    return (lines | 1) * FLOATS_PER_LINE
 
 
 class Plan:
     """A kernel, with the stages and the scratch memory for one shape of input.
 
-    A kernel that works `on_unit_scale`, with white at 1, has no use for subnormal numbers.
+    A kernel that works `on_unit_scale`, with white at 1, loses nothing if subnormal numbers count
+    as zero. It is run that way, because they are very slow.
     """
 
     def __init__(
@@ -57,22 +64,45 @@ class Plan:
         on_unit_scale: bool = False,
     ) -> None:
         self.images, self.stages, self.scratch = images, stages, scratch
-        self._entry = _entry_point(kernel, constants, on_unit_scale)
+        self._walk = _compile_walk(kernel, constants, on_unit_scale)
         self._useful_threads = max(useful_threads(stage, images) for stage in stages)
 
     def run(self, job: Any) -> int:
         """Run every stage, and return the union of the faults that the kernel reported."""
-        if self._useful_threads > 1 and forks.threads_allowed() and _pool.acquire(blocking=False):
+        if self._useful_threads > 1 and forks.threads_allowed():
+            this_call = object()
             try:
-                return self._run(job, min(self._useful_threads, thread_count()))
+                if _holder.setdefault("threads", this_call) is this_call:
+                    return self._run_together(job)
             finally:
-                _pool.release()
-        return self._run(job, 1)
+                if _holder.get("threads") is this_call:
+                    del _holder["threads"]
+        return self._run_alone(job)
 
-    def _run(self, job: Any, threads: int) -> int:
-        shares, offsets, size = _arrange(self, threads)
-        drive = _driver(threads > 1)
-        return drive(self._entry, pack(job), shares, offsets, allocate(size))
+    def _run_alone(self, job: Any) -> int:
+        shares, buffers, size = _arrange(self, 1)
+        run = team.compiled(team.run_alone)
+        faults: int = run(self._walk, pack(job), shares, buffers, allocate(size))
+        return faults
+
+    def _run_together(self, job: Any) -> int:
+        offered = thread_count()
+        allowed = offered if _COUNT_IS_FIXED else _crowding.threads(offered, time.monotonic())
+        threads = min(self._useful_threads, allowed)
+        if threads == 1:
+            return self._run_alone(job)
+        shares, buffers, size = _arrange(self, threads)
+        run = team.compiled(team.run_together)
+        faults: int
+        try:
+            if allowed < offered:  # Or Numba would wake the others, only for them to spin.
+                numba.set_num_threads(allowed)
+            faults, running, waiting = run(self._walk, pack(job), shares, buffers, allocate(size))
+        finally:
+            if allowed < offered:
+                numba.set_num_threads(offered)
+        _crowding.record(threads, running * 1e-9, waiting * 1e-9, time.monotonic())
+        return faults
 
 
 def allocate(size: int) -> np.ndarray:
@@ -80,9 +110,9 @@ def allocate(size: int) -> np.ndarray:
 
 
 def place_buffers(sizes: list[int], shared: list[bool], threads: int) -> tuple[np.ndarray, int]:
-    """The offset in bytes of each thread's each buffer, and the size of them all."""
+    """Where each buffer of each thread starts, in bytes, and the size of them all."""
     offsets = np.empty((threads, len(sizes)), np.int64)
-    end = 0
+    end = CACHE_LINE  # The team's counters come first.
     for thread, index in np.ndindex(offsets.shape):
         if shared[index] and thread > 0:
             offsets[thread, index] = offsets[0, index]
@@ -104,13 +134,14 @@ def describe() -> dict[str, str]:
         "vector width": f"{LANES} × float32",
         "threads": str(thread_count()),
         "threading layer": numba.threading_layer(),
-        "cache folder": cache_folder() or "none is writable; set NUMBA_CACHE_DIR",
+        "cache folder": toolkit.cache_folder() or "none is writable; set NUMBA_CACHE_DIR",
     }
 
 
 @cache
 def _start_threads() -> None:
-    # Numba asks for multiprocessing's start method, which settles it for good. Undo that.
+    # Numba asks multiprocessing for its start method, after which the user could not choose one.
+    # So if none had been chosen, the choice is opened again.
     with forks.preparing:
         undecided = multiprocessing.get_start_method(allow_none=True) is None
         numba.get_num_threads()
@@ -127,53 +158,30 @@ def _arrange(plan: Plan, threads: int) -> tuple[np.ndarray, np.ndarray, int]:
 
 
 @cache
-def _entry_point(kernel: Any, constants: tuple[Any, ...], flush: bool) -> int:
-    """The address of a function that walks one share tile by tile, whatever the kernel."""
-    records = get_type_hints(kernel.py_func)
-    unpack_job, unpack_scratch = unpacker(records["job"]), unpacker(records["scratch"])
-    known_constants = compile_time(constants)
+def _compile_walk(kernel: Any, constants: tuple[Any, ...], flush: bool) -> int:
+    """The address of a function that runs the kernel on each tile of one share."""
 
-    def walk(job_address: int, base: int, offsets: int, stage: int, share: int) -> int:
-        job, scratch = unpack_job(job_address, 0), unpack_scratch(offsets, base)
-        row, stop, rows, left, right, strip = _unpack_share(share, 0)
+    def walk(job_address: int, memory: int, buffers: int, share_address: int) -> int:
+        job, scratch = unpack_job(job_address, 0), unpack_scratch(buffers, memory)
+        share = unpack_share(share_address, 0)
         faults, mode = 0, flush_subnormals() if flush else 0
-        while row < stop:
-            image = row // rows
-            top = row - image * rows
-            bottom = min(rows, top + stop - row)
-            for x in range(left, right, strip):
-                tile = Tile(stage, image, top, bottom, x, min(x + strip, right))
+        row = share.start
+        while row < share.stop:
+            image = row // share.rows
+            top = row - image * share.rows
+            bottom = min(share.rows, top + share.stop - row)
+            for left in range(share.left, share.right, share.strip):
+                right = min(left + share.strip, share.right)
+                tile = Tile(share.stage, image, top, bottom, left, right)
                 faults |= kernel(job, scratch, tile, *known_constants())
             row += bottom - top
         if flush:
             restore_subnormals(mode)
         return faults
 
-    signature = int64(int64, int64, int64, int64, int64)
-    name = kernel.py_func.__module__.rpartition(".")[2] + kernel.py_func.__name__
-    return compile_callback(walk, signature, name, *constants)
-
-
-def _drive(entry: int, job: Any, shares: np.ndarray, offsets: np.ndarray, arena: np.ndarray) -> int:
-    job_address = address_of(job)
-    base = (address_of(arena) + CACHE_LINE - 1) & -CACHE_LINE
-    # The faults go in a real array. Numba's parallel pass cannot see who reads a store through a
-    # pointer, and would remove it as dead code.
-    faults = np.empty(len(offsets), np.int64)
-    for thread in range(len(offsets)):  # np.zeros would start the threads once more.
-        faults[thread] = 0
-    for stage in range(len(shares)):
-        for thread in prange(len(offsets)):
-            share, buffers = address_of(shares[stage, thread]), address_of(offsets[thread])
-            faults[thread] |= call(entry, (job_address, base, buffers, stage, share))
-    union = 0
-    for found in faults:
-        union |= found
-    return union
-
-
-@cache
-def _driver(parallel: bool) -> Callable[..., int]:
-    table = int64[:, :, ::1], int64[:, ::1]
-    signature = int64(int64, numba.typeof(b""), *table, types.uint8[::1])
-    return compile_driver(_drive, signature, parallel)
+    with forks.preparing:
+        records = get_type_hints(kernel.py_func)
+        unpack_job, unpack_scratch = unpacker(records["job"]), unpacker(records["scratch"])
+        known_constants = compile_time(constants)
+        name = kernel.py_func.__module__.rpartition(".")[2] + kernel.py_func.__name__
+        return compile_callback(walk, int64(int64, int64, int64, int64), name, *constants)

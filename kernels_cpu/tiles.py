@@ -1,5 +1,11 @@
-"""How the rows and columns of a batch are shared among threads."""
+"""How the rows and columns of a batch are cut up for threads.
 
+A call has one or more stages. Each stage is cut into shares, which are bands of rows unless those
+would be too thin. The thread that claims a share walks through it in strips of columns, which are
+narrow enough for the kernel's rows to stay in cache. One strip of one image is a tile.
+"""
+
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -7,11 +13,15 @@ import numpy as np
 # Strips start at multiples of this: a whole number of vectors, and of cache lines of floats.
 STRIP_ALIGNMENT = 16
 _NARROWEST_SHARE = 256  # Columns. Narrower runs of memory defeat the hardware's prefetching.
-_SMALLEST_SHARE = 32768  # Pixels. Less is done before another thread has woken up.
+_SMALLEST_SHARE = 32768  # Pixels. Fewer would be finished before another thread had woken up.
+# With several shares for each thread, a quick thread can take over some of a slow one's work. Each
+# cut repeats some work, so such shares must be several times as tall as the stage's thinnest band.
+_MOST_SHARES_PER_THREAD = 4
+_BANDS_IN_A_SPARE_SHARE = 8
 
 
 class Stage(NamedTuple):
-    """One pass over each image. All threads finish a stage before any starts the next."""
+    """One pass over each image. A stage is finished before any of the next is begun."""
 
     rows: int
     columns: int
@@ -21,8 +31,10 @@ class Stage(NamedTuple):
 
 
 class Share(NamedTuple):
-    """One thread's part of a stage."""
+    """The part of a stage that a thread claims at once."""
 
+    stage: int
+    after: int  # How many shares the earlier stages have. This one waits for them.
     start: int  # Start and stop count through the rows of all the images.
     stop: int
     rows: int  # Of one image.
@@ -56,22 +68,34 @@ def useful_threads(stage: Stage, images: int) -> int:
 
 
 def share_out(stages: tuple[Stage, ...], images: int, threads: int) -> np.ndarray:
-    """Each thread's share of each stage: (stages, threads, fields of a Share)."""
-    shares = np.zeros((len(stages), threads, len(Share._fields)), np.int64)
-    for stage, table in zip(stages, shares, strict=True):
-        workers = min(threads, useful_threads(stage, images))
-        rows = images * stage.rows
+    """Every share, in the order in which they are to be claimed: (shares, fields of a Share)."""
+    shares: list[Share] = []
+    for number, stage in enumerate(stages):
+        after, rows = len(shares), images * stage.rows
+        useful = useful_threads(stage, images)
+        workers = min(threads, useful)
         across = _shares_across(stage, rows, workers)
         down = workers // across
-        edges = [round_up(stage.columns * i // across, STRIP_ALIGNMENT) for i in range(across)]
-        edges.append(stage.columns)
-        for worker in range(workers):
-            band, column = divmod(worker, across)
-            left, right = edges[column : column + 2]
-            strip = min(stage.strip, strip_width(right - left, stage.strip))
-            start, stop = rows * band // down, rows * (band + 1) // down
-            table[worker] = Share(start, stop, stage.rows, left, right, strip)
-    return shares
+        if workers > 1:
+            spare = min(rows // (down * _BANDS_IN_A_SPARE_SHARE * stage.band), useful // workers)
+            down *= min(max(spare, 1), _MOST_SHARES_PER_THREAD)
+        cuts_y = sorted({rows * i // down for i in range(down + 1)})
+        cuts_x = [round_up(stage.columns * i // across, STRIP_ALIGNMENT) for i in range(across)]
+        shares += [
+            Share(
+                stage=number,
+                after=after,
+                start=start,
+                stop=stop,
+                rows=stage.rows,
+                left=left,
+                right=right,
+                strip=min(stage.strip, strip_width(right - left, stage.strip)),
+            )
+            for start, stop in pairwise(cuts_y)
+            for left, right in pairwise([*cuts_x, stage.columns])
+        ]
+    return np.array(shares, np.int64).reshape(-1, len(Share._fields))
 
 
 def _shares_across(stage: Stage, rows: int, workers: int) -> int:

@@ -142,8 +142,8 @@ def test_importing_loads_nothing_heavy():
 
 PROBE = """
 import numpy as np, lumagrid as lg
-from kernels_cpu import compiling
-print(lg.normalize(np.full((64, 3), 2, np.float32))[0, 0], compiling.cache_folder() is not None)
+from kernels_cpu import toolkit
+print(lg.normalize(np.full((64, 3), 2, np.float32))[0, 0], toolkit.cache_folder() is not None)
 """
 
 
@@ -165,11 +165,29 @@ def test_a_read_only_install_compiles_without_a_cache(install):
     assert run(PROBE, install, **homes).split() == ["2.0", "False"]
 
 
-def test_the_cache_survives_damage_and_notices_a_changed_helper(install):
+def test_a_damaged_cache_is_compiled_again(tmp_path):
+    def run_probe():
+        output = run(code, NUMBA_CACHE_DIR=tmp_path, NUMBA_DEBUG_CACHE=1)
+        assert output.split()[-2:] == ["2.0", "True"]
+        return output.count("data saved")
+
+    code = PROBE.replace(
+        "64", "4"
+    )  # So few pixels go through the converters, which are cached too.
+    saved = run_probe()
+    files = sorted(tmp_path.rglob("*.kernel"))
+    assert len(files) == saved >= 4
+    zeroed, whole, flipped = (bytearray(file.read_bytes()) for file in files[:3])
+    zeroed[1024:5120] = bytes(4096)
+    flipped[len(flipped) // 2] ^= 1
+    # The fourth gets another kernel's sound file.
+    for file, content in zip(files, (zeroed, whole[:40], flipped, whole), strict=False):
+        file.write_bytes(content)
+    assert [run_probe(), run_probe()] == [4, 0]
+
+
+def test_the_cache_notices_a_changed_helper(install):
     cache = {"NUMBA_CACHE_DIR": install / "cache"}
-    assert run(PROBE, install, **cache).split() == ["2.0", "True"]
-    for file in (install / "cache").rglob("*.nb?"):
-        file.write_bytes(file.read_bytes()[:40])
     assert run(PROBE, install, **cache).split() == ["2.0", "True"]
     helper = install / "kernels_cpu" / "simd" / "arithmetic.py"
     helper.write_text(helper.read_text().replace('"mul", "fmul"', '"mul", "fadd"'))

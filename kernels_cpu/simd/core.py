@@ -6,15 +6,12 @@ from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, TypeAlias
 
 from llvmlite import ir
-from numba import config, types
-from numba.core import cgutils, codegen
-from numba.core.typeconv import Conversion
+from numba import types
 from numba.extending import models, register_model
 
-TARGET_FEATURES: str = (
-    codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-)
-_FEATURES = TARGET_FEATURES.split(",")
+from kernels_cpu.toolkit import Conversion, cgutils, target_features
+
+_FEATURES = target_features()
 HAS_HALF = {"+f16c", "+avx"}.issubset(_FEATURES) or platform.machine() in ("aarch64", "arm64")
 HAS_PERMUTE = "+avx2" in _FEATURES
 HAS_WIDE_PERMUTE = "+avx512bw" in _FEATURES  # Any lanes of two registers, in one instruction.

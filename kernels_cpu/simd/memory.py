@@ -4,7 +4,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from kernels_cpu.simd.core import (
@@ -16,6 +15,7 @@ from kernels_cpu.simd.core import (
     broadcast,
     call_llvm,
 )
+from kernels_cpu.toolkit import cgutils
 
 
 def emit_load(builder: Any, address: Any, lanes: int, skip: int = 0) -> Any:

@@ -7,7 +7,6 @@ these operations first move whole blocks, and then work within them.
 from typing import Any
 
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from kernels_cpu.simd.conversion import emit_convert, emit_narrow
@@ -24,6 +23,7 @@ from kernels_cpu.simd.core import (
     shuffle,
 )
 from kernels_cpu.simd.memory import are_constants, emit_load, emit_store
+from kernels_cpu.toolkit import cgutils
 
 _BLOCK = 4
 _FLOATS = VectorType(types.float32, LANES)

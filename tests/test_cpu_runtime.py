@@ -1,0 +1,127 @@
+"""The CPU runtime: cutting up work, sharing cores, Ctrl-C, and where Numba's private parts are."""
+
+import os
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import lumagrid as lg
+from kernels_cpu import runtime, team
+from kernels_cpu.crowding import Crowding
+from kernels_cpu.tiles import STRIP_ALIGNMENT, Share, Stage, share_out
+from tests.images import photo
+from tests.processes import ROOT, run
+
+STAGES = st.builds(
+    Stage,
+    rows=st.integers(0, 700),
+    columns=st.integers(1, 1500),
+    strip=st.sampled_from([16, 256, 2048]),
+    band=st.sampled_from([1, 16, 500]),
+    pixels_per_item=st.sampled_from([1, 16, 10**5]),
+)
+
+
+@given(st.lists(STAGES, min_size=1, max_size=3), st.integers(1, 3), st.integers(1, 24))
+def test_shares_cover_each_stage_once_and_wait_for_the_earlier_ones(stages, images, threads):
+    shares = [Share(*row) for row in share_out(tuple(stages), images, threads)]
+    covered = [np.zeros((images * stage.rows, stage.columns), np.int8) for stage in stages]
+    for index, share in enumerate(shares):
+        covered[share.stage][share.start : share.stop, share.left : share.right] += 1
+        assert index >= share.after == sum(other.stage < share.stage for other in shares)
+        assert share.left % STRIP_ALIGNMENT == share.strip % STRIP_ALIGNMENT == 0
+        assert share.strip <= stages[share.stage].strip
+    assert all((each == 1).all() for each in covered)
+
+
+def simulate(crowding, cores, start, seconds, wanted=16):
+    """The threads used in each of a run of 5 ms calls, on a machine with so many free cores."""
+    used = []
+    for now in np.arange(start, start + seconds, 0.005):
+        used.append(threads := crowding.threads(wanted, now))
+        if threads > 1:
+            running = min(threads, cores)
+            crowding.record(threads, 0.005 * running, 0.005 * (threads - running), now)
+    return np.array(used)
+
+
+@pytest.mark.parametrize("cores", [1, 4, 8])
+def test_a_crowded_process_keeps_to_the_cores_that_it_gets_and_takes_them_all_back(cores):
+    crowding = Crowding()
+    assert (simulate(crowding, 16, start=0, seconds=1) == 16).all()
+    assert np.mean(simulate(crowding, cores, start=1, seconds=10) == cores) > 0.95
+    assert (simulate(crowding, 16, start=11, seconds=4)[-200:] == 16).all()
+
+
+def test_one_busy_core_among_many_costs_no_threads():
+    assert (simulate(Crowding(), 15, start=0, seconds=2) == 16).all()
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="cannot put threads on one core")
+def test_threads_notice_that_they_wait_and_the_users_count_comes_back():
+    code = """
+        import os, numba, lumagrid as lg
+        from kernels_cpu import runtime
+        from tests.images import photo
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        image = photo(1500, 1500)
+        runtime._COUNT_IS_FIXED = False
+        expected = lg.bilateral_filter(image)
+        for _ in range(20):
+            assert (lg.bilateral_filter(image) == expected).all()
+        print(runtime._crowding.threads(8, now=0) < 8)
+        runtime._crowding.threads = lambda wanted, now: 3
+        assert (lg.bilateral_filter(image) == expected).all()
+        print(numba.get_num_threads())
+    """
+    assert run(code, NUMBA_NUM_THREADS=8).split() == ["True", "8"]
+
+
+def test_an_interrupted_call_gives_the_threads_back(monkeypatch):
+    def interrupt(runner):
+        asked.append(runner)
+        raise KeyboardInterrupt
+
+    asked, image = [], photo(400, 400)
+    monkeypatch.setattr(team, "compiled", interrupt)
+    monkeypatch.setattr(runtime, "thread_count", lambda: 2)
+    monkeypatch.setattr(runtime, "_crowding", Crowding())
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            lg.box_blur(image)
+    assert asked == [team.run_together] * 2
+
+
+def test_ctrl_c_at_any_moment_of_the_first_call_does_no_lasting_harm(tmp_path):
+    """Each attempt is interrupted a little later than the last, until one gets through."""
+    code = """
+        import itertools, signal, sys, numpy as np, lumagrid as lg
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        image = np.full((400, 400, 3), 2, np.float32)
+        for attempt in itertools.count():
+            events = itertools.count(-attempt - int(1.1**attempt))
+            def press(*_):
+                if next(events) == 0:
+                    sys.setprofile(None)
+                    signal.raise_signal(signal.SIGINT)
+            try:
+                sys.setprofile(press)
+                result = lg.normalize(image)
+                sys.setprofile(None)
+                break
+            except KeyboardInterrupt:
+                sys.setprofile(None)
+        print(attempt > 10, (result[..., :3] == 2).all())
+        print(signal.getsignal(signal.SIGINT) is signal.default_int_handler)
+    """
+    assert run(code, NUMBA_CACHE_DIR=tmp_path, NUMBA_NUM_THREADS=2).split()[-3:] == ["True"] * 3
+
+
+def test_one_module_uses_numbas_private_parts():
+    sources = (ROOT / "kernels_cpu").rglob("*.py")
+    private = re.compile(r"numba\.(core|np|cpython|parfors|misc)\b")
+    users = [each.name for each in sources if private.search(each.read_text(encoding="utf-8"))]
+    assert users == ["toolkit.py"]
