@@ -16,8 +16,8 @@ import numpy as np
 from scipy import ndimage
 
 import lumagrid as lg
-from tests.images import DATA, convert
-from tests.operators import SPEC_BGU
+from bench.images import DATA, convert
+from bench.operators import SPEC_BGU
 
 RATIOS = (2, 4, 8)
 NOISE = (0.0, 2 / 255)  # The standard deviation of what is added to the small target.

@@ -17,9 +17,9 @@ from pathlib import Path
 
 import numpy as np
 
+from bench.operators import OPERATORS
 from bench.timing import in_turns, one_turn
 from bench.workloads import HEADLINE, workload
-from tests.operators import OPERATORS
 
 ROOT = Path(__file__).resolve().parent.parent
 _PACKAGES = ("lumagrid", "refimpl", "kernels_cpu")

@@ -22,7 +22,7 @@ import zarr
 
 import lumagrid as lg
 from bench.workloads import picture
-from lumagrid import _tiling
+from lumagrid._executor import tiling
 
 _THREADS = 2
 _PASSES = {
@@ -53,19 +53,19 @@ def _apply(name: str, image: Any) -> Any:
 
 def _run_pass(name: str, source: Path, target: Path) -> str:
     _apply(name, np.zeros((64, 64), np.uint16))  # Compile first.
-    image, tiles, run_alone = da.from_zarr(source), [], _tiling._run_alone
+    image, tiles, run = da.from_zarr(source), [], tiling.run
 
-    def count_pixels(function: Any, tile: np.ndarray) -> Any:
-        tiles.append(tile.size)
-        return run_alone(function, tile)
+    def count_pixels(place: Any, settings: Any, layout: Any, *rest: Any) -> None:
+        tiles.append(layout.image.axes.height * layout.image.axes.width)
+        run(place, settings, layout, *rest)
 
     start = time.perf_counter()
-    with mock.patch.object(_tiling, "_run_alone", count_pixels):
-        result = _apply(name, image)
+    result = _apply(name, image)
     store = zarr.create_array(
         target, shape=image.shape, chunks=image.chunksize, dtype=result.dtype, overwrite=True
     )
-    da.store(result, store, lock=False, num_workers=_THREADS)
+    with mock.patch.object(tiling, "run", count_pixels):
+        da.store(result, store, lock=False, num_workers=_THREADS)
     seconds = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     peak *= 1 if sys.platform == "darwin" else 1024

@@ -22,7 +22,7 @@ SHOWN_LINES = 40  # Of a check that fails.
 
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
 # Named one by one, as other test files import packages that have nothing to do with the GPU.
-SHARED_TESTS = [f"tests/test_{name}.py" for name in ("oracles", "cases", "rules", "model")]
+SHARED_TESTS = [f"tests/test_{name}.py" for name in ("oracles", "numerics", "arguments", "model")]
 SANITIZED_TEST = "tests/cuda/test_schedules.py::test_every_kernel[forwards]"
 SANITIZER_TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
 

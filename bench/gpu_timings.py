@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+from bench.images import photo
+from bench.operators import OPERATORS
 from kernels_cuda import _arrays, _driver, blur
 from tests.cuda.fixtures import resident
-from tests.images import photo
-from tests.operators import OPERATORS
 
 SIZES = ((1536, 2560), (4320, 7680))
 REPEATS = 15
@@ -21,7 +21,7 @@ SLIDING_ROWS = 8  # How many times taller a tile is made for the schedules that 
 
 
 class Case(NamedTuple):
-    operator: str  # A row of the table in tests/operators.py.
+    operator: str  # A row of the table in bench/operators.py.
     channels: int
     dtype: str
     goal: float | None = None  # At 8K, in copies.

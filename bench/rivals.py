@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from scipy import ndimage
 
-from tests.operators import IMAGENET, OPERATORS
+from bench.operators import IMAGENET, OPERATORS
 
 _WIDE = OPERATORS["blur-wide"].options["size"]
 _MEAN, _STD = (np.float32(IMAGENET[name]) for name in ("mean", "std"))

@@ -13,11 +13,11 @@ from unittest import mock
 import numba
 import numpy as np
 
+from bench.operators import OPERATORS
 from bench.rivals import RIVALS
 from bench.timing import Call, against_first, in_turns, one_turn, peak_bytes
 from bench.workloads import FORTY_MEGAPIXELS, HEADLINE, HEADLINE_SIZE, copy_of, workload
 from kernels_cpu import runtime, team
-from tests.operators import OPERATORS
 
 Table = Iterator[Sequence[str]]
 

@@ -4,10 +4,10 @@ from functools import partial
 
 import pytest
 
+from bench.operators import OPERATORS
 from bench.rivals import RIVALS
 from bench.timing import peak_bytes
 from bench.workloads import FORTY_MEGAPIXELS, HEADLINE, HEADLINE_SIZE, copy_of, workload
-from tests.operators import OPERATORS
 
 
 def measure(benchmark, group, call, size=HEADLINE_SIZE):

@@ -7,8 +7,8 @@ from typing import Any
 import imageio.v3 as iio
 import numpy as np
 
-from tests.images import DATA, convert, noise
-from tests.operators import OPERATORS
+from bench.images import DATA, convert, noise
+from bench.operators import OPERATORS
 
 HEADLINE_SIZE = (2560, 1536)
 FORTY_MEGAPIXELS = (5152, 7728)

@@ -8,8 +8,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 import lumagrid as lg
-from tests.examples import ROOT, run_examples
-from tests.images import convert, white
+from bench.images import convert, white
+from docs.examples import ROOT, run_examples
 
 PICTURES = ROOT / "docs" / "pictures"
 _GAP = 6

@@ -8,17 +8,15 @@ broadcast load.
 
 import math
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numba import float32
 
-from kernels_cpu.bgu_fit import bgu_fit
 from kernels_cpu.common import BGU_LUMA, clamp_unit, copy, luma, span
 from kernels_cpu.compiling import inline, routine
 from kernels_cpu.records import Double
 from kernels_cpu.rows import (
-    Range,
     Rows,
     Upcoming,
     address,
@@ -31,20 +29,13 @@ from kernels_cpu.rows import (
     writing,
 )
 from kernels_cpu.runtime import Plan, padded
-from kernels_cpu.simd import (
-    LANES,
-    Floats,
-    Ints,
-    Vector,
-    absolute,
-    load,
-    maximum,
-    splat,
-    store,
-)
+from kernels_cpu.simd import LANES, Floats, Ints, Vector, absolute, load, maximum, splat, store
 from kernels_cpu.tiles import Stage, Tile, round_up
+from refimpl.backend import Call
 
-__all__ = ["bgu_apply", "bgu_fit"]
+if TYPE_CHECKING:
+    from lumagrid._operators.bgu import Slice
+
 
 _STRIP = 2048
 _TABLE_FLOATS = 2048  # Three tables and the planes share the first-level cache.
@@ -81,24 +72,17 @@ class Scratch(NamedTuple):
     table: Floats
 
 
-def bgu_apply(
-    maps: np.ndarray,
-    image: np.ndarray,
-    out: np.ndarray,
-    origin: tuple[int, int],
-    step: tuple[float, float],
-    value_range: Range,
-    result_range: Range,
-    clip: bool,
-    check: bool,
-) -> int:
-    fits, rows, columns, depth, outputs, terms = maps.shape
-    plan, pitch = _plan(image.shape[:3], maps.shape[2:], step[1])
-    pixels = reading(image, terms - 1, value_range, check)
-    result = writing(out, outputs, result_range, clip, alpha_from=image)
+def run(settings: "Slice", call: Call[np.ndarray]) -> int:
+    assert call.companion is not None
+    image, maps, window = call.image.array, np.ascontiguousarray(call.companion.array), call.window
+    fits, rows, columns, node_size = maps.shape
+    outputs, terms, step = settings.outputs, settings.inputs + 1, settings.step(window)
+    depth = node_size // (outputs * terms)
+    plan, pitch = _plan(image.shape[:3], (columns, depth, outputs, terms), step[1])
+    ends = reading(call.image), writing(call.out, settings.clip, alpha_from=image)
     grid = (fits, rows, columns, depth, outputs)
-    faults = plan.run(Job(pixels, result, address(maps), *grid, *origin, *step, pitch))
-    restore_alpha(image, out, outputs)
+    faults = plan.run(Job(*ends, address(maps), *grid, window.top, window.left, *step, pitch))
+    restore_alpha(image, call.out.array, outputs)
     return faults
 
 

@@ -7,7 +7,7 @@ four, so a splat is a few vector additions. Grey counts as (grey, 0, 0), which s
 """
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numba import float32, float64, int32
@@ -16,7 +16,7 @@ from kernels_cpu.bgu_solve import SIZE, solve
 from kernels_cpu.common import BGU_LUMA, clamp_unit, clear, luma
 from kernels_cpu.compiling import inline, routine
 from kernels_cpu.records import Double
-from kernels_cpu.rows import Range, Rows, address, read_row, reading
+from kernels_cpu.rows import Rows, address, read_row, reading
 from kernels_cpu.runtime import Plan, Shared, padded
 from kernels_cpu.simd import (
     LANES,
@@ -32,8 +32,13 @@ from kernels_cpu.simd import (
     splat,
     store,
     store_pixels,
+    where_equal,
 )
 from kernels_cpu.tiles import Stage, Tile
+from refimpl.backend import Call
+
+if TYPE_CHECKING:
+    from lumagrid._operators.bgu_fit import Fit
 
 RADIUS = 3
 TAPS = 2 * RADIUS + 1
@@ -75,25 +80,16 @@ class Scratch(NamedTuple):
     solutions: Doubles
 
 
-def bgu_fit(
-    source: np.ndarray,
-    target: np.ndarray,
-    weights: np.ndarray | None,
-    maps: np.ndarray,
-    cell: int,
-    regularization: float,
-    prior: str,
-    value_range: Range,
-    target_range: Range,
-    check: bool,
-) -> int:
-    outputs, terms = maps.shape[4:]
-    before = reading(source, terms - 1, value_range, check)
-    after = reading(target, outputs, target_range, check)
-    counts = before if weights is None else reading(weights, check=check)
-    plan, geometry = _plan(source.shape[1:3], target.shape[3], maps.shape, cell, prior == "global")
-    job = Job(before, after, counts, address(maps), weights is not None, regularization, *geometry)
-    return plan.run(job)
+def run(settings: "Fit", call: Call[np.ndarray]) -> int:
+    source, target, weights, maps = call.image, call.companion, call.weights, call.out.array
+    assert target is not None
+    before, after = reading(source), reading(target)
+    counts = reading(weights) if weights else before
+    grid = (*maps.shape[:3], settings.bins + 1, target.colours, source.colours + 1)
+    size, is_global = source.array.shape[1:3], settings.prior == "global"
+    plan, geometry = _plan(size, after.channels, grid, settings.cell, is_global)
+    weighted, strength = weights is not None, settings.regularization
+    return plan.run(Job(before, after, counts, address(maps), weighted, strength, *geometry))
 
 
 @lru_cache(maxsize=64)
@@ -146,11 +142,19 @@ def _read(job: Job, scratch: Scratch, image: int, y: int, left: int, count: int)
     """Read a row of each input, and lay out the two halves of each pixel's moments."""
     pitch, ones, zeros = job.pitch, splat(1, float32, LANES), splat(0, float32, LANES)
     faults = read_row(job.source, image, y, left, count, scratch.source, pitch)
-    faults |= read_row(job.target, image, y, left, count, scratch.target, pitch) << 1
+    faults |= read_row(job.target, image, y, left, count, scratch.target, pitch)
     if job.weighted:
-        faults |= read_row(job.weights, image, y, left, count, scratch.weights, pitch) << 2
+        # A bad value may be one of no weight, so look again once those have been cleared.
+        found = read_row(job.weights, image, y, left, count, scratch.weights, pitch)
         for x in range(count if job.weights.careful else 0):
-            faults |= (scratch.weights[x] < 0) << 2
+            found |= job.weights.careful if scratch.weights[x] < 0 else 0
+        found |= _clear_weightless(
+            job.source, scratch.source, scratch.weights, count, pitch, faults
+        )
+        found |= _clear_weightless(
+            job.target, scratch.target, scratch.weights, count, pitch, faults
+        )
+        faults = found
     for x in range(0, count, LANES):
         red, green, blue = load(scratch.source + x), zeros, zeros
         if job.source.colours == 3:
@@ -164,6 +168,21 @@ def _read(job: Job, scratch: Scratch, image: int, y: int, left: int, count: int)
             value = convert(load(scratch.target + output * pitch + x), float64)
             store(scratch.factors + (SIZE + output) * pitch + x, value * weight)
     return faults
+
+
+@routine
+def _clear_weightless(
+    rows: Rows, planes: Floats, weights: Floats, count: int, pitch: int, faults: int
+) -> int:
+    """Set the pixels of weight 0 to zero, and return the image's fault if it still stands."""
+    good = True
+    for channel in range(rows.channels):
+        plane = planes + channel * pitch
+        for x in range(0, count, LANES):
+            store(plane + x, where_equal(load(weights + x), 0, 0, load(plane + x)))
+        for x in range(count if faults & rows.careful else 0):
+            good &= abs(plane[x] - 0.5) <= 1 if channel < rows.colours else np.isfinite(plane[x])
+    return 0 if good else rows.careful
 
 
 @routine

@@ -11,6 +11,7 @@ sums, with x in the lanes. So every blur is the same loop with another step.
 
 import math
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numba import float32
@@ -26,24 +27,14 @@ from kernels_cpu.bilateral_blocks import (
 )
 from kernels_cpu.common import add_rows, clear
 from kernels_cpu.compiling import inline, routine
-from kernels_cpu.rows import (
-    Range,
-    colours_of,
-    fetch,
-    read_row,
-    reading,
-    upcoming,
-    write_row,
-    writing,
-)
+from kernels_cpu.rows import fetch, read_row, reading, upcoming, write_row, writing
 from kernels_cpu.runtime import Plan, padded
-from kernels_cpu.simd import (
-    LANES,
-    Floats,
-    load,
-    store,
-)
+from kernels_cpu.simd import LANES, Floats, load, store
 from kernels_cpu.tiles import Stage, Tile, strip_width
+from refimpl.backend import Call
+
+if TYPE_CHECKING:
+    from lumagrid._operators.bilateral import Bilateral
 
 RADIUS = 2  # Of the blur, in cells.
 TAPS = 2 * RADIUS + 1
@@ -52,23 +43,12 @@ _GRID_ROW_FLOATS = 8192  # Nine such rows are in use, and fit a second-level cac
 _MIN_STRIP_CELLS, _MAX_STRIP_PIXELS = 32, 2048
 
 
-def bilateral_filter(
-    image: np.ndarray,
-    guide: np.ndarray | None,
-    out: np.ndarray,
-    cell: int,
-    sigma_color: float,
-    value_range: Range,
-    guide_range: Range,
-    check: bool,
-) -> int:
-    colours = colours_of(image.shape[3])
-    pixels = edges = reading(image, colours, value_range, check)
-    if guide is not None:
-        edges = reading(guide, colours_of(guide.shape[3]), guide_range, check)
-    plan, geometry = _plan(image.shape, edges.colours, cell, sigma_color)
-    result = writing(out, colours, value_range)
-    return plan.run(Job(pixels, edges, result, guide is not None, *geometry))
+def run(settings: "Bilateral", call: Call[np.ndarray]) -> int:
+    pixels = reading(call.image)
+    edges = reading(call.companion) if call.companion else pixels
+    shape = call.image.array.shape
+    plan, geometry = _plan(shape, edges.colours, settings.cell, settings.sigma_color)
+    return plan.run(Job(pixels, edges, writing(call.out), call.companion is not None, *geometry))
 
 
 @lru_cache(maxsize=64)
@@ -187,7 +167,7 @@ def _read_rows(
         faults |= read_row(job.image, image, top + y, left, count, planes, job.pitch)
         if job.guided:
             guide = guide_planes(job, scratch) + y * job.row_pitch
-            faults |= read_row(job.guide, image, top + y, left, count, guide, job.pitch) << 1
+            faults |= read_row(job.guide, image, top + y, left, count, guide, job.pitch)
     return faults
 
 

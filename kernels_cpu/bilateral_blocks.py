@@ -10,11 +10,7 @@ from numba import float32
 
 from kernels_cpu.common import REC_601, clamp_unit, luma, span
 from kernels_cpu.compiling import inline
-from kernels_cpu.rows import (
-    Rows,
-    Upcoming,
-    fetch,
-)
+from kernels_cpu.rows import Rows, Upcoming, fetch
 from kernels_cpu.simd import (
     LANES,
     Floats,

@@ -7,7 +7,7 @@ holds them, so that the kernel keeps up with memory.
 """
 
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numba import float32, int32, uint16
@@ -32,12 +32,17 @@ from kernels_cpu.simd import (
     store,
 )
 from kernels_cpu.tiles import Stage, Tile
+from refimpl.backend import Call, Fault
+
+if TYPE_CHECKING:
+    from lumagrid._operators.blur import Blur
 
 _SPAN = 2 * LANES  # Elements in a step: a full vector of 16-bit sums.
 _STRIP = 2048  # The ring stays in the first-level cache.
 _EDGE_SLOTS = _STRIP + 2 * _SPAN  # Where the ring keeps elements that are taken one by one.
 _PITCH = padded(_EDGE_SLOTS + _STRIP)
-_SUM_TYPES = {"B": uint16, "H": int32}
+_SUM_TYPES = {"B": uint16, "H": int32, "h": int32}
+_ROUNDING = 2**16 + 0.5  # Its whole part makes a mean positive, and is cut off with the high bits.
 _HEADROOM = 16  # Floats are divided by this first, exactly, so that their sums cannot overflow.
 
 
@@ -50,6 +55,11 @@ class Job(NamedTuple):
 
 class Scratch(NamedTuple):
     ring: Floats  # Or sums of any type that is no wider.
+
+
+def run(settings: "Blur", call: Call[np.ndarray]) -> int:
+    box_blur(call.image.array, call.out.array, settings.size, settings.mode, settings.arithmetic)
+    return Fault.NONE
 
 
 def box_blur(image: np.ndarray, out: np.ndarray, size: int, mode: str, arithmetic: str) -> None:
@@ -143,5 +153,5 @@ def _mean(sums: Vector, pixel: Any, headroom: int, wraps: int) -> Vector:
     if wraps:
         return convert(sums / 3, pixel)
     if headroom == 1:  # Integers. A ninth is never a tie, and the mean cannot saturate.
-        return convert(convert(convert(sums, float32) * (1 / 9) + 0.5, int32), pixel)
+        return convert(convert(convert(sums, float32) * (1 / 9) + _ROUNDING, int32), pixel)
     return narrow(convert(sums, float32) * (headroom / 9), pixel)

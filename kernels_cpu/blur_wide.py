@@ -21,12 +21,17 @@ from kernels_cpu.rows import Rows, read_row, reading, write_row, writing
 from kernels_cpu.runtime import Plan, padded
 from kernels_cpu.simd import LANES, Floats, Pointer, convert, load, nearest, pointer, store
 from kernels_cpu.tiles import Stage, Tile, round_up
+from refimpl.backend import Pixels
 
 _STRIP_ELEMENTS = 1536
 # Up to these sizes, float32 sums of integers are exact and their mean rounds the right way.
-_LARGEST_IN_FLOAT32 = {"H": 7}
+_LARGEST_IN_FLOAT32 = {"H": 7, "h": 7}
 _LARGEST_OTHERWISE = 127
-_LARGEST_IN_INT32 = {"B": 2901, "H": 181}  # Half the width of float64, which takes the rest.
+_LARGEST_IN_INT32 = {
+    "B": 2901,
+    "H": 181,
+    "h": 181,
+}  # Half the width of float64, which takes the rest.
 
 
 class Job(NamedTuple):
@@ -53,10 +58,10 @@ def box_blur(image: np.ndarray, out: np.ndarray, size: int, mode: int) -> None:
     """The arrays have one channel, or are both interleaved."""
     lines, results = (array.reshape(*array.shape[:2], -1, 1) for array in (image, out))
     plan, pitch = _plan(out.shape, size, image.dtype.char)
-    rounds = image.dtype.kind == "u"
+    rounds = image.dtype.kind != "f"
     # Floats are scaled down first, exactly, so that their sums cannot overflow.
     headroom = 1.0 if rounds else 2.0 ** math.ceil(math.log2(size * size))
-    rows = reading(lines, 1, (0.0, headroom)), writing(results)
+    rows = reading(Pixels(lines, 1, (0.0, headroom))), writing(Pixels(results))
     plan.run(Job(*rows, size, image.shape[3], mode, pitch, rounds, headroom / size**2))
 
 

@@ -7,7 +7,7 @@ threads take bands of rows, in strips. `pyramids` has the arithmetic.
 """
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numba import int32
@@ -29,10 +29,8 @@ from kernels_cpu.pyramids import (
     select_stacks,
 )
 from kernels_cpu.rows import (
-    Range,
     Rows,
     address,
-    colours_of,
     read_row,
     reading,
     restore_alpha,
@@ -43,6 +41,10 @@ from kernels_cpu.rows import (
 from kernels_cpu.runtime import Plan, Shared, padded
 from kernels_cpu.simd import LANES, Floats, Ints, absolute, convert, load, store
 from kernels_cpu.tiles import Stage, Tile, round_up
+from refimpl.backend import Call, require_room
+
+if TYPE_CHECKING:
+    from lumagrid._operators.laplacian import Laplacian
 
 STORED = 2  # The finest level that is kept whole.
 # A level reaches beyond the image until it is constant, which on the top and left is at -2.
@@ -91,33 +93,28 @@ class Level(NamedTuple):
     last_column: int
 
 
-def local_laplacian(
-    image: np.ndarray,
-    out: np.ndarray,
-    table: np.ndarray,
-    slope: float,
-    pyramid_levels: int,
-    epsilon: float,
-    value_range: Range,
-    clip: bool,
-    check: bool,
-) -> int:
-    images, height, width, channels = image.shape
-    rows, levels = table.shape
-    stack_size, colours = round_up(levels, STACK_LANES), colours_of(channels)
+def run(settings: "Laplacian", call: Call[np.ndarray]) -> int:
+    image, out, table = call.image, call.out, call.table
+    assert table is not None
+    (images, height, width, _), (rows, levels) = image.array.shape, table.shape
+    fix = "use fewer intensity_levels, or pass a Dask array to work in tiles"
+    require_room(height * width * (levels + 1) / 3, "the pyramids", fix)
+    stack_size = round_up(levels, STACK_LANES)
     if stack_size > levels:
         table = np.concatenate([table, np.zeros((rows, stack_size - levels), np.float32)], axis=1)
     part = max(1, _PYRAMID_FLOATS_AT_ONCE // ((height + 64) * (width + 512) * stack_size // 12))
     faults = 0
     for first in range(0, images, part):
-        pixels, result = image[first : first + part], out[first : first + part]
-        plan, sizes = _plan(pixels.shape, pyramid_levels, stack_size)
-        ends = (
-            reading(pixels, colours, value_range, check),
-            writing(result, colours, value_range, clip),
+        if images > part:
+            image = image._replace(array=call.image.array[first : first + part])
+            out = out._replace(array=call.out.array[first : first + part])
+        plan, sizes = _plan(image.array.shape, settings.pyramid_levels, stack_size)
+        ends, look = (
+            (reading(image), writing(out, settings.clip)),
+            (settings.slope, settings.epsilon),
         )
-        faults |= plan.run(Job(*ends, address(table), rows - 1, levels - 1, *sizes, slope, epsilon))
-    restore_alpha(image, out, colours)
+        faults |= plan.run(Job(*ends, address(table), rows - 1, levels - 1, *sizes, *look))
+    restore_alpha(call.image.array, call.out.array, out.colours)
     return faults
 
 

@@ -6,7 +6,7 @@ work. Other layouts go through scratch planes, a strip at a time.
 """
 
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numba import float32
@@ -36,6 +36,10 @@ from kernels_cpu.simd import (
     store,
 )
 from kernels_cpu.tiles import Stage, Tile, round_up
+from refimpl.backend import Call, Pixels
+
+if TYPE_CHECKING:
+    from lumagrid._operators.normalize import Normalization
 
 _STRIP = 1024  # Four planes of this many floats stay in the first-level cache.
 _PITCH = padded(_STRIP)
@@ -59,13 +63,9 @@ class Scratch(NamedTuple):
     planes: Floats
 
 
-def normalize(
-    image: np.ndarray,
-    out: np.ndarray,
-    input_scale: float,
-    mean: tuple[float, ...],
-    std: tuple[float, ...],
-) -> None:
+def run(settings: "Normalization", call: Call[np.ndarray]) -> int:
+    image, out, mean, std = call.image.array, call.out.array, settings.mean, settings.std
+    input_scale = settings.scale_of(image.dtype)
     if image.flags.c_contiguous and out.flags.c_contiguous:
         image, out = image.reshape(1, 1, -1, 3), out.reshape(1, 1, -1, out.shape[3])
     # The kernels use the same arithmetic, so that the layout does not change the result.
@@ -78,8 +78,14 @@ def normalize(
         kernel = _planar
     plan = _plan(kernel, image.shape[:3], image.dtype.char, out.dtype.char, out.shape[3])
     direct = kernel is not _through_planes
-    rows = (in_place(image), in_place(out)) if direct else (reading(image), writing(out))
-    plan.run(Job(*rows, Triple(*mean), Triple(1 / std[0], 1 / std[1], 1 / std[2]), input_scale))
+    rows = (
+        (in_place(image), in_place(out))
+        if direct
+        else (reading(Pixels(image)), writing(Pixels(out)))
+    )
+    return plan.run(
+        Job(*rows, Triple(*mean), Triple(1 / std[0], 1 / std[1], 1 / std[2]), input_scale)
+    )
 
 
 @lru_cache(maxsize=64)

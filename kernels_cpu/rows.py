@@ -35,10 +35,8 @@ from kernels_cpu.simd import (
     store_pixels,
     unfused_product,
 )
+from refimpl.backend import TYPE_RANGES, Pixels, colours_of, opaque
 
-Range = tuple[float, float]
-UNIT: Range = (0.0, 1.0)
-_WHITE = {"B": 255.0, "H": 65535.0}
 _ONE_AS_BITS = 0x3F800000
 
 
@@ -55,48 +53,39 @@ class Rows(NamedTuple):
     channels: int
     converter: int
     colours: int  # These first channels go between the range and 0..1. The rest are alpha.
-    careful: bool  # Check what is read, or clip what is written.
+    careful: int  # The fault to report for a bad value that is read, or whether to clip on writing.
     low: float
     scale: float
     alpha_scale: float
-
-
-def colours_of(channels: int) -> int:
-    return channels - (channels in (2, 4))
 
 
 def address(array: np.ndarray) -> int:
     return int(array.ctypes.data)
 
 
-def reading(
-    images: np.ndarray, colours: int = 0, limits: Range = UNIT, check: bool = False
-) -> Rows:
-    low, high = limits
-    # An integer cannot leave its type's range.
-    check = check and (low != 0 or high != _WHITE.get(images.dtype.char))
+def reading(pixels: Pixels[np.ndarray]) -> Rows:
+    images, (low, high) = pixels.array, pixels.limits
+    fault = 0 if _cannot_leave_range(pixels) else pixels.fault
     converter = _reader(images.dtype.char, _group(images))
     layout = (address(images), *images.strides, *images.shape[1:])
-    return Rows._make((*layout, converter, colours, check, low, 1 / (high - low), 1.0))
+    return Rows._make((*layout, converter, pixels.colours, fault, low, 1 / (high - low), 1.0))
 
 
 def writing(
-    images: np.ndarray,
-    colours: int = 0,
-    limits: Range = UNIT,
-    clip: bool = False,
-    alpha_from: np.ndarray | None = None,
+    pixels: Pixels[np.ndarray], clip: bool = False, alpha_from: np.ndarray | None = None
 ) -> Rows:
-    low, high = limits
-    kind = images.dtype.char
-    alpha = (
-        1.0 if alpha_from is None else _WHITE.get(kind, 1) / _WHITE.get(alpha_from.dtype.char, 1)
-    )
-    clip = clip and (low != 0 or high != _WHITE.get(kind))  # Integers saturate anyway.
+    images, (low, high) = pixels.array, pixels.limits
+    alpha = 1.0 if alpha_from is None else opaque(images.dtype) / opaque(alpha_from.dtype)
+    clip = clip and not _cannot_leave_range(pixels)
+    converter = _writer(images.dtype.char, _group(images))
     layout = (address(images), *images.strides, *images.shape[1:])
-    return Rows._make(
-        (*layout, _writer(kind, _group(images)), colours, clip, low, high - low, alpha)
-    )
+    return Rows._make((*layout, converter, pixels.colours, clip, low, high - low, alpha))
+
+
+def _cannot_leave_range(pixels: Pixels[np.ndarray]) -> bool:
+    """Whether they are integers that use their type's whole range."""
+    dtype = pixels.array.dtype
+    return dtype.kind in "ui" and pixels.limits == TYPE_RANGES[dtype]
 
 
 def in_place(images: np.ndarray) -> Rows:
@@ -129,7 +118,7 @@ def row_address(rows: Rows, image: int, y: int) -> int:
 def read_row(
     rows: Rows, image: int, y: int, left: int, count: int, planes: Floats, pitch: int
 ) -> int:
-    """Fill planes `pitch` apart with `count` pixels, and return 1 if any is bad.
+    """Fill planes `pitch` apart with `count` pixels, and return the fault if any is bad.
 
     The edge is repeated beyond the image, but some of the columns must lie inside it.
     """
@@ -229,7 +218,7 @@ def _from_unit(unit: Vector, scaling: _Scaling, clip: bool) -> Vector:
 
 @cache
 def _reader(kind: str, group: int) -> int:
-    dtype, dense_stride = STORAGE[kind], group * np.dtype(kind).itemsize
+    dtype, dense_stride = STORAGE[kind], group * STORAGE[kind].bitwidth // 8
     alpha = colours_of(group)
 
     def read(rows: Rows, row: int, left: int, count: int, planes: Floats, pitch: int) -> int:
@@ -261,7 +250,7 @@ def _reader(kind: str, group: int) -> int:
                     worst = max(worst, largest(single_measure))
         for c in range(rows.channels):
             _repeat_edges(planes + c * pitch, start, stop, count)
-        return 1 if rows.careful and worst > _ONE_AS_BITS else 0
+        return rows.careful if worst > _ONE_AS_BITS else 0
 
     return _compile(read, kind, group)
 
@@ -276,7 +265,7 @@ def _repeat_edges(plane: Floats, start: int, stop: int, count: int) -> None:
 
 @cache
 def _writer(kind: str, group: int) -> int:
-    dtype, dense_stride = STORAGE[kind], group * np.dtype(kind).itemsize
+    dtype, dense_stride = STORAGE[kind], group * STORAGE[kind].bitwidth // 8
     # Four planes are named below, and the compiler drops those that a smaller group leaves unused.
     second, third, fourth = (min(c, group - 1) for c in (1, 2, 3))
 

@@ -2,24 +2,15 @@
 
 import math
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numba import float32, int32
 
+from kernels_cpu import laplacian
 from kernels_cpu.common import clamp_unit
 from kernels_cpu.compiling import inline, routine
-from kernels_cpu.rows import (
-    Rows,
-    address,
-    colours_of,
-    fetch,
-    read_row,
-    reading,
-    upcoming,
-    write_row,
-    writing,
-)
+from kernels_cpu.rows import Rows, address, fetch, read_row, reading, upcoming, write_row, writing
 from kernels_cpu.runtime import Plan, padded
 from kernels_cpu.simd import (
     LANES,
@@ -35,6 +26,11 @@ from kernels_cpu.simd import (
     where_less,
 )
 from kernels_cpu.tiles import Stage, Tile
+from refimpl.backend import Call, Pixels
+from refimpl.tonemap import STOPS, Tone, meter
+
+if TYPE_CHECKING:
+    from lumagrid._operators.tonemap import ToneMap
 
 _STRIP = 1024
 _PITCH = padded(_STRIP)
@@ -68,26 +64,21 @@ class Scratch(NamedTuple):
     details: Floats
 
 
-def encode_log(
-    hdr: np.ndarray, logs: np.ndarray, floors: np.ndarray, stops: float, check: bool
-) -> int:
-    job = Encoding(reading(hdr, check=check), writing(logs), address(floors), stops)
-    return _plan(_encode_tile, hdr.shape[:3]).run(job)
-
-
-def render(
-    hdr: np.ndarray,
-    logs: np.ndarray,
-    details: np.ndarray,
-    out: np.ndarray,
-    tones: np.ndarray,
-    saturation: float,
-) -> None:
-    result = writing(out, colours_of(hdr.shape[3]), alpha_from=hdr)
-    job = Rendering(
-        reading(hdr), reading(logs), reading(details), result, address(tones), saturation
-    )
-    _plan(_render_tile, hdr.shape[:3]).run(job)
+def run(settings: "ToneMap", call: Call[np.ndarray]) -> int:
+    assert call.companion is not None
+    size = call.image.array.shape[:3]
+    tones = np.broadcast_to(meter(call.companion.array, settings), (size[0], len(Tone._fields)))
+    floors, tones = tones[:, 0].copy(), tones[:, 1:].copy()
+    logs, details = (Pixels(np.empty((*size, 1), np.float32), colours=1) for _ in range(2))
+    hdr = reading(call.image)
+    if faults := _plan(_encode_tile, size).run(
+        Encoding(hdr, writing(logs), address(floors), STOPS)
+    ):
+        return faults
+    laplacian.run(settings.texture, Call(image=logs, out=details, table=call.table))
+    out = writing(call.out, alpha_from=call.image.array)
+    job = Rendering(hdr, reading(logs), reading(details), out, address(tones), settings.saturation)
+    return _plan(_render_tile, size).run(job)
 
 
 @lru_cache(maxsize=64)

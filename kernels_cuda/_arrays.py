@@ -11,10 +11,10 @@ from kernels_cuda._driver import Memory, Stream
 from kernels_cuda._intrinsics import WIDEST_ACCESS, copy_bits, divide
 from kernels_cuda._launch import Block, kernel, thread_position
 from kernels_cuda._pixels import Image, describe, locate
+from refimpl.backend import require_room
 
 Shape = tuple[int, ...]
 
-MAX_WORKING_BYTES = 16 * 2**30  # For one image.
 BATCH_BYTES = 2**30  # A batch is worked through in parts that need no more than this.
 
 
@@ -155,11 +155,7 @@ def _copy(first: Block, destination: Image, source: Image) -> None:
 
 def batches(count: int, bytes_each: int, what: str, fix: str) -> Iterator[slice]:
     """Cut a batch into parts of bounded working memory, or refuse if one image needs too much."""
-    if bytes_each > MAX_WORKING_BYTES:
-        raise ValueError(
-            f"{what} would need {math.ceil(bytes_each / 2**30)} GiB of working memory, and the "
-            f"limit is {MAX_WORKING_BYTES // 2**30} GiB: {fix}"
-        )
+    require_room(bytes_each, what, fix)
     step = max(BATCH_BYTES // max(bytes_each, 1), 1)
     return (slice(start, start + step) for start in range(0, count, step))
 

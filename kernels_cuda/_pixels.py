@@ -66,10 +66,6 @@ def describe(array: "DeviceArray", limits: Range = UNIT, flag: int = 0, reach: f
     return Image._make((*layout, *_TYPES[array.dtype.char], low, span, 1 / span, reach, flag))
 
 
-def count_colours(channels: int) -> int:
-    return channels - (channels in (2, 4))
-
-
 @device
 def clamp(index: int, lowest: int, highest: int) -> int:
     return min(max(index, lowest), highest)

@@ -1,4 +1,4 @@
-"""Bilateral guided upsampling: the slice. The fit is in `_bgu_fit`.
+"""Bilateral guided upsampling: the slice. The fit is in `bgu_fit`.
 
 A block takes a run of one row of pixels. It first interpolates the nodes under that run along y,
 into shared memory, which halves the loads and the arithmetic left for each pixel. If those nodes
@@ -6,12 +6,9 @@ do not fit, as when cells are only a few pixels wide, pixels read the grid itsel
 map is one quad. Positions are in fixed point, as float32 is too coarse far from the origin.
 """
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
-from kernels_cuda._arrays import DeviceArray, Faults, upload
-from kernels_cuda._bgu_fit import bgu_fit, depth_of
+from kernels_cuda._arrays import DeviceArray, Faults
 from kernels_cuda._intrinsics import (
     dot,
     load_pair,
@@ -26,7 +23,6 @@ from kernels_cuda._pixels import (
     ONE,
     ZERO,
     Image,
-    Range,
     check,
     describe,
     from_unit,
@@ -35,8 +31,12 @@ from kernels_cuda._pixels import (
     pass_alpha,
 )
 from kernels_cuda._toolkit import cuda, device, float32, int32
+from kernels_cuda.bgu_fit import depth_of
+from refimpl.backend import Call
 
-__all__ = ["bgu_apply", "bgu_fit"]
+if TYPE_CHECKING:
+    from lumagrid._operators.bgu import Slice
+
 
 _THREADS = 256
 _RUN = 2 * _THREADS
@@ -60,20 +60,14 @@ class _Axis(NamedTuple):
     step: int  # Cells per pixel, in fixed point.
 
 
-def bgu_apply(
-    maps: DeviceArray | np.ndarray,
-    image: DeviceArray,
-    out: DeviceArray,
-    origin: tuple[int, int],
-    step: tuple[float, float],
-    value_range: Range,
-    result_range: Range,
-    clip: bool,
-    check: bool,
-) -> int:
+def run(settings: "Slice", call: Call[DeviceArray]) -> int:
+    assert call.companion is not None
+    image, out, nodes = call.image.array, call.out.array, call.companion.array.packed()
     stream, (images, height, width, _) = out.stream, image.shape
-    nodes = upload(stream, maps) if isinstance(maps, np.ndarray) else maps
-    fits, rows, columns, depth, outputs, size = nodes.shape
+    value_range, result_range, check = call.image.limits, call.out.limits, bool(call.image.fault)
+    origin, step, clip = call.window[:2], settings.step(call.window), settings.clip
+    (fits, rows, columns, node), outputs, size = nodes.shape, settings.outputs, settings.inputs + 1
+    depth = node // (outputs * size)
     shape = _Maps(rows, columns, depth, outputs, size - 1, rows if fits > 1 else 0)
     down, across = (_Axis(origin[i], round(step[i] * 2**_FRACTION_BITS)) for i in range(2))
     under_run = min(((_RUN - 1) * across.step >> _FRACTION_BITS) + 3, columns)

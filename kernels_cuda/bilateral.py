@@ -11,7 +11,7 @@ through in such groups.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -49,7 +49,6 @@ from kernels_cuda._pixels import (
     check,
     clamp,
     clamp_unit,
-    count_colours,
     describe,
     load_colour,
     locate,
@@ -57,6 +56,10 @@ from kernels_cuda._pixels import (
     store_colour,
 )
 from kernels_cuda._toolkit import cuda, device, float32, int32
+from refimpl.backend import Call, colours_of
+
+if TYPE_CHECKING:
+    from lumagrid._operators.bilateral import Bilateral
 
 _TAPS = tuple(float32(tap) for tap in (1, 4, 6, 4, 1))
 _MARGIN = len(_TAPS) // 2
@@ -79,16 +82,19 @@ class _Cells(NamedTuple):
     self_guided: bool  # Whether the channels being filtered are the guide's own colours.
 
 
-def bilateral_filter(
-    image: DeviceArray,
-    guide: DeviceArray | None,
-    out: DeviceArray,
-    cell: int,
-    sigma_color: float,
-    value_range: Range,
-    guide_range: Range,
-    check: bool,
-) -> int:
+def run(settings: "Bilateral", call: Call[DeviceArray]) -> int:
+    image, out, value_range, check = (
+        call.image.array,
+        call.out.array,
+        call.image.limits,
+        bool(call.image.fault),
+    )
+    guide = call.companion.array if call.companion else None
+    guide_range, cell, sigma_color = (
+        (call.companion or call.image).limits,
+        settings.cell,
+        settings.sigma_color,
+    )
     images, height, width, channels = image.shape
     bins_per_unit = float(np.float32(1 / sigma_color))
     parts, depth = tiles(cell, _LARGEST_PART), int(bins_per_unit) + 2
@@ -115,7 +121,7 @@ def bilateral_filter(
 
 def _groups(channels: int) -> Iterator[tuple[slice, bool]]:
     """Runs of three channels or of one, and whether each is alpha."""
-    colours = count_colours(channels)
+    colours = colours_of(channels)
     in_threes = colours - colours % 3
     yield from ((slice(start, start + 3), False) for start in range(0, in_threes, 3))
     yield from ((slice(one, one + 1), one >= colours) for one in range(in_threes, channels))

@@ -9,7 +9,7 @@ Threads run along a row's elements, channels and all, so that a warp reads adjac
   and aligned rows of at most four channels, and otherwise gives way to slide.
 """
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from kernels_cuda._arrays import DeviceArray, copy
 from kernels_cuda._intrinsics import divide, gather, gather_quads, scatter, shared_floats
@@ -17,6 +17,10 @@ from kernels_cuda._launch import MAX_THREADS, Block, Vector, kernel, thread_posi
 from kernels_cuda._pixels import Image, clamp, describe, locate
 from kernels_cuda._toolkit import cuda, device, float32, int32
 from kernels_cuda._wide_blur import wide_blur
+from refimpl.backend import Call, Fault
+
+if TYPE_CHECKING:
+    from lumagrid._operators.blur import Blur
 
 # Elements, or quads of them, across; and rows down. Sliding reloads two rows for each tile.
 TILES = {"inline": (32, 8), "cache": (32, 8), "slide": (128, 16), "slide_vector": (128, 16)}
@@ -30,6 +34,11 @@ class _Window(NamedTuple):
     shift: int  # From a result back to the first pixel of its window: 1, or 0 if "valid".
     bounce: int  # How far inside the border lies the pixel that stands for one just outside it.
     halide: bool
+
+
+def run(settings: "Blur", call: Call[DeviceArray]) -> int:
+    box_blur(call.image.array, call.out.array, settings.size, settings.mode, settings.arithmetic)
+    return Fault.NONE
 
 
 def box_blur(image: DeviceArray, out: DeviceArray, size: int, mode: str, arithmetic: str) -> None:

@@ -10,7 +10,7 @@ tiled with a thread for each sample. All the small levels take one launch each w
 block steps through them with barriers. The last pass up reads the table again, and recolours.
 """
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -39,7 +39,6 @@ from kernels_cuda._pixels import (
     REC_601,
     ZERO,
     Image,
-    Range,
     check,
     clamp,
     clamp_unit,
@@ -51,6 +50,10 @@ from kernels_cuda._pixels import (
     store_colour,
 )
 from kernels_cuda._toolkit import cuda, device, float32, int32
+from refimpl.backend import Call
+
+if TYPE_CHECKING:
+    from lumagrid._operators.laplacian import Laplacian
 
 # Each level reaches this far beyond the image. From there on it is constant.
 _MARGIN = 2
@@ -88,25 +91,20 @@ class _Look(NamedTuple):
     clip: bool
 
 
-def local_laplacian(
-    image: DeviceArray,
-    out: DeviceArray,
-    table: np.ndarray,
-    slope: float,
-    pyramid_levels: int,
-    epsilon: float,
-    value_range: Range,
-    clip: bool,
-    check: bool,
-) -> int:
+def run(settings: "Laplacian", call: Call[DeviceArray]) -> int:
+    image, out, value_range, table = call.image.array, call.out.array, call.image.limits, call.table
+    assert table is not None
     stream, (images, height, width, _) = out.stream, image.shape
     intensities = table.shape[1]
-    quads, top = tiles(intensities, 4), pyramid_levels - 1
+    quads, top = tiles(intensities, 4), settings.pyramid_levels - 1
     pyramid = _Pyramid(height, width, top, intensities, 0, len(table) - 1, quads)
     pyramid = pyramid._replace(plane=_level.py_func(pyramid, top + 1).start)
     padding = 4 * quads - intensities
     entries = upload(stream, np.pad(table, ((0, 0), (0, padding))) if padding else table)
-    faults, look = Faults(stream, 1, check), _Look(slope, epsilon, clip)
+    faults, look = (
+        Faults(stream, 1, bool(call.image.fault)),
+        _Look(settings.slope, settings.epsilon, settings.clip),
+    )
     fix = "use fewer intensity_levels, or pass a Dask array to work in tiles"
 
     for part in batches(images, 4 * (intensities + 2) * pyramid.plane, "the pyramids", fix):

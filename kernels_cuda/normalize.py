@@ -7,7 +7,7 @@ layouts, and the pixels after the last whole tile, take one thread for each pixe
 """
 
 import math
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from kernels_cuda._arrays import DeviceArray
 from kernels_cuda._intrinsics import (
@@ -21,6 +21,10 @@ from kernels_cuda._intrinsics import (
 from kernels_cuda._launch import Block, Vector, block_position, kernel, thread_position
 from kernels_cuda._pixels import ZERO, Image, describe, locate
 from kernels_cuda._toolkit import cuda, device
+from refimpl.backend import Call, Fault
+
+if TYPE_CHECKING:
+    from lumagrid._operators.normalize import Normalization
 
 _THREADS = 256
 _TILE_PIXELS = 4 * _THREADS  # Three quads of input for each thread.
@@ -37,14 +41,9 @@ class _Scaling(NamedTuple):
     blue_gain: float
 
 
-def normalize(
-    image: DeviceArray,
-    out: DeviceArray,
-    input_scale: float,
-    mean: tuple[float, ...],
-    std: tuple[float, ...],
-) -> None:
-    scaling = _Scaling(input_scale, *mean, *(1 / each for each in std))
+def run(settings: "Normalization", call: Call[DeviceArray]) -> int:
+    image, out, gains = call.image.array, call.out.array, (1 / each for each in settings.std)
+    scaling = _Scaling(settings.scale_of(image.dtype), *settings.mean, *gains)
     if image.has_aligned_quads() and out.has_aligned_quads():
         pixels = math.prod(image.shape[:3])
         image, out = image.reshape((1, 1, pixels, 3)), out.reshape((1, 1, pixels, out.shape[3]))
@@ -52,10 +51,11 @@ def normalize(
         if whole:
             _by_tile.launch(out.stream, (whole, 1, 1), describe(image), describe(out), scaling)
         if not rest:
-            return
+            return Fault.NONE
         image, out = image[:, :, -rest:], out[:, :, -rest:]
     images, height, width, _ = image.shape
     _by_pixel.cover(out.stream, (width, height, images), describe(image), describe(out), scaling)
+    return Fault.NONE
 
 
 @device

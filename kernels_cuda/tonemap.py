@@ -1,8 +1,11 @@
 """The steps before and after the local Laplacian filter in a tone map: a thread for each pixel."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
-from kernels_cuda._arrays import DeviceArray, Faults, upload
+from kernels_cuda import laplacian
+from kernels_cuda._arrays import DeviceArray, Faults, empty, upload
 from kernels_cuda._intrinsics import dot, exp2, larger, load_quad, log2, smaller
 from kernels_cuda._launch import Block, Floats, Vector, kernel, thread_position
 from kernels_cuda._pixels import (
@@ -19,6 +22,11 @@ from kernels_cuda._pixels import (
     store_colour,
 )
 from kernels_cuda._toolkit import device, float32
+from refimpl.backend import Call, Pixels
+from refimpl.tonemap import STOPS, Tone, meter
+
+if TYPE_CHECKING:
+    from lumagrid._operators.tonemap import ToneMap
 
 _REC_709 = (float32(0.2126), float32(0.7152), float32(0.0722))
 _DARKEST, _BRIGHTEST = float32(2.0**-126), float32(2.0**127)  # float32's normal numbers
@@ -28,28 +36,20 @@ _SRGB_KNEE, _SRGB_SLOPE = float32(0.0031308), float32(12.92)
 _SRGB_POWER, _SRGB_OFFSET = float32(1 / 2.4), float32(0.055)
 
 
-def encode_log(
-    hdr: DeviceArray, logs: DeviceArray, floors: np.ndarray, stops: float, check: bool
-) -> int:
-    stream, (images, height, width, _) = logs.stream, hdr.shape
-    faults = Faults(stream, 1, check)
-    light = describe(hdr, flag=faults.flag(0), reach=float(FINITE))
-    items = (width, height, images)
-    _encode_log.cover(stream, items, light, describe(logs), upload(stream, floors), stops)
-    return faults.bits()
-
-
-def render(
-    hdr: DeviceArray,
-    logs: DeviceArray,
-    details: DeviceArray,
-    out: DeviceArray,
-    tones: np.ndarray,
-    saturation: float,
-) -> None:
+def run(settings: "ToneMap", call: Call[DeviceArray]) -> int:
+    assert call.companion is not None
+    hdr, out = call.image.array, call.out.array
     stream, (images, height, width, _) = out.stream, hdr.shape
+    tones = meter(call.companion.array.to_host(), settings)
+    tones = np.broadcast_to(tones, (images, len(Tone._fields)))
+    logs, details = (empty(stream, (images, height, width, 1)) for _ in range(2))
+    faults, items = Faults(stream, 1, bool(call.image.fault)), (width, height, images)
+    light = describe(hdr, flag=faults.flag(0), reach=float(FINITE))
+    _encode_log.cover(stream, items, light, describe(logs), upload(stream, tones[:, 0]), STOPS)
+    laplacian.run(settings.texture, Call(Pixels(logs, 1), Pixels(details, 1), table=call.table))
     views = map(describe, (hdr, logs, details, out))
-    _render.cover(stream, (width, height, images), *views, upload(stream, tones), saturation)
+    _render.cover(stream, items, *views, upload(stream, tones[:, 1:]), settings.saturation)
+    return faults.bits()
 
 
 @device

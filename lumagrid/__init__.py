@@ -1,16 +1,19 @@
 """Fast edge-aware image operators for NumPy, PyTorch, CuPy and Dask arrays."""
 
-import kernels_cpu.forks  # noqa: F401  Must be watching before the first fork. It loads no Numba.
-from lumagrid._bgu import bgu_apply, bgu_fit, bgu_upsample
-from lumagrid._bilateral import bilateral_filter
-from lumagrid._blur import box_blur
-from lumagrid._curves import paris_curve
+import sys
+
+import kernels_cpu.forks  # noqa: F401  It must be watching before the first fork.
 from lumagrid._files import Picture, read, write
-from lumagrid._laplacian import local_laplacian
-from lumagrid._model import BGUModel
-from lumagrid._normalize import normalize
-from lumagrid._places import BackendUnavailableError
-from lumagrid._tonemap import tone_map
+from lumagrid._operators.bgu import bgu_apply, bgu_upsample
+from lumagrid._operators.bgu_fit import bgu_fit
+from lumagrid._operators.bilateral import bilateral_filter
+from lumagrid._operators.blur import box_blur
+from lumagrid._operators.curves import paris_curve
+from lumagrid._operators.laplacian import local_laplacian
+from lumagrid._operators.model import BGUModel
+from lumagrid._operators.normalize import normalize
+from lumagrid._operators.tonemap import tone_map
+from refimpl.backend import BackendUnavailableError
 
 __version__ = "0.2.0"
 
@@ -30,3 +33,8 @@ __all__ = [
     "tone_map",
     "write",
 ]
+
+# Pickles from release 0.1.0 look for functions and curves in the modules that held them then.
+sys.modules["lumagrid._curves"] = sys.modules[paris_curve.__module__]
+for _name in ("bgu", "bilateral", "blur", "laplacian", "normalize", "tonemap"):
+    sys.modules[f"lumagrid._{_name}"] = sys.modules[__name__]

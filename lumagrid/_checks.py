@@ -1,24 +1,16 @@
 """Checks of parameters, pixel types and value ranges."""
 
-import math
 import numbers
+import warnings
 from typing import Any
 
 import numpy as np
 
-Range = tuple[float, float]
+from refimpl.backend import TYPE_RANGES, Range
 
-_TYPE_RANGES: dict[np.dtype, Range] = {
-    np.dtype(np.uint8): (0.0, 255.0),
-    np.dtype(np.uint16): (0.0, 65535.0),
-    np.dtype(np.float16): (0.0, 1.0),
-    np.dtype(np.float32): (0.0, 1.0),
-    np.dtype(np.float64): (0.0, 1.0),
-}
-PIXEL_TYPES = frozenset(_TYPE_RANGES)
-_TYPE_NAMES = "uint8, uint16, float16, float32 or float64"
-MAX_WORKING_BYTES = 16 * 2**30
-MAX_MAGNITUDE = 1e30  # Leaves float32 room for the arithmetic that follows.
+_TYPE_NAMES = "uint8, uint16, int16, float16, float32 or float64"
+MAX_MAGNITUDE = 1e30  # This leaves float32 room for the arithmetic that follows.
+MIN_SIGMA_COLOR = 0.001
 
 
 def whole(name: str, value: Any, lowest: int, highest: int) -> int:
@@ -47,6 +39,18 @@ def _real(name: str, value: Any) -> Any:
     return value
 
 
+def sigma_color(value: Any) -> float:
+    """A fraction of the range. Only a public function may call this, for the warning's sake."""
+    sigma = number("sigma_color", value, MIN_SIGMA_COLOR)
+    if sigma > 1:
+        warnings.warn(
+            f"sigma_color is a fraction of the range, so {sigma:g} keeps no edge and gives a plain "
+            "blur: if it is in levels of 0..255, as in OpenCV, divide it by 255",
+            stacklevel=3,
+        )
+    return sigma
+
+
 def choice(name: str, value: Any, options: tuple[str, ...]) -> str:
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
@@ -64,17 +68,17 @@ def result_type(dtype: Any) -> np.dtype:
     """The `dtype` argument, as a NumPy type. PyTorch's types of the same name will do."""
     try:
         chosen = np.dtype(str(dtype)[6:] if str(dtype).startswith("torch.") else dtype)
-        if chosen in PIXEL_TYPES:
+        if chosen in TYPE_RANGES:
             return chosen
     except TypeError:
         pass
     raise TypeError(f"dtype must be {_TYPE_NAMES}, not {dtype!r}")
 
 
-def value_range(name: str, given: Any, dtype: np.dtype) -> Range:
-    """The values that stand for black and white: the given pair, or else the type's."""
+def value_range(name: str, given: Any) -> Range | None:
+    """The values that stand for black and white. None leaves them to the pixels' type."""
     if given is None:
-        return _TYPE_RANGES[dtype]
+        return None
     try:
         low, high = given
     except (TypeError, ValueError):
@@ -86,20 +90,3 @@ def value_range(name: str, given: Any, dtype: np.dtype) -> Range:
             f"apart, not ({low:g}, {high:g})"
         )
     return low, high
-
-
-def bad_values(name: str, range_name: str, limits: Range) -> ValueError:
-    return ValueError(
-        f"{name} holds NaN, infinity, or values far outside {limits[0]:g} to {limits[1]:g}: "
-        f"pass {range_name}=(low, high) if that is not its range, and replace NaN and infinity, "
-        "as with np.nan_to_num"
-    )
-
-
-def affordable(size: float, what: str, fix: str) -> None:
-    """Refuse a job whose working memory, in bytes, is past the limit."""
-    if size > MAX_WORKING_BYTES:
-        raise ValueError(
-            f"{what} would need {math.ceil(size / 2**30)} GiB of working memory, and the limit is "
-            f"{MAX_WORKING_BYTES // 2**30} GiB: {fix}"
-        )

@@ -1,9 +1,16 @@
 """The bilateral grid of Chen, Paris and Durand (2007), as in Halide's `bilateral_grid` app."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from refimpl import _grid
 from refimpl._luma import clamp_unit, luma
+from refimpl._stacks import each_image, require_floats
+from refimpl.backend import Call
+
+if TYPE_CHECKING:
+    from lumagrid._operators.bilateral import Bilateral
 
 __all__ = ["bilateral_filter"]
 
@@ -32,3 +39,13 @@ def bilateral_filter(
     y, x = np.ogrid[:height, :width]
     sums = _grid.sample(grid, y / sigma_spatial, x / sigma_spatial, z)
     return sums[..., :-1] / sums[..., -1:]
+
+
+def run(settings: "Bilateral", call: Call[np.ndarray]) -> int:
+    """This reference as a back end."""
+    cell, sigma_color = settings.cell, settings.sigma_color
+    terms = call.image.array.shape[3] + 1
+    require_floats(call, terms * (6 + 3 * (1 / sigma_color + 2) / cell**2), border=6 * cell)
+    return each_image(
+        call, lambda image, guide=None: bilateral_filter(image, cell, sigma_color, guide)
+    )

@@ -1,9 +1,15 @@
 """The box blur, after the `blur` app of Halide (Ragan-Kelley et al., 2013)."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+
+from refimpl._stacks import each_image, require_floats
+from refimpl.backend import Call
+
+if TYPE_CHECKING:
+    from lumagrid._operators.blur import Blur
 
 __all__ = ["box_blur"]
 
@@ -25,3 +31,11 @@ def box_blur(
         sums = sliding_window_view(pixels, size, axis).sum(axis=-1)
         pixels = sums % 2**16 // size if arithmetic == "halide" else sums / size
     return pixels
+
+
+def run(settings: "Blur", call: Call[np.ndarray]) -> int:
+    """This reference as a back end."""
+    require_floats(call, 3 * call.image.array.shape[3], border=settings.size)
+    return each_image(
+        call, lambda image: box_blur(image, settings.size, settings.mode, settings.arithmetic)
+    )

@@ -4,13 +4,20 @@ This is the fast form of Aubry et al. (2014), as in Halide's `local_laplacian` a
 image around a few intensity levels, and interpolate between the pyramids of the results.
 """
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from refimpl._luma import clamp_unit, luma
+from refimpl._stacks import each_image, require_floats
+from refimpl.backend import Call
+from refimpl.curves import STEPS
+
+if TYPE_CHECKING:
+    from lumagrid._operators.laplacian import Laplacian
 
 __all__ = ["local_laplacian", "remapping_table"]
 
-_STEPS = 256  # Table rows from one intensity level to the next.
 # Each pyramid level reaches this far beyond the image. From two samples out a level is constant,
 # so repeating its edge there equals having extended the input without end.
 _MARGIN = 4
@@ -20,7 +27,7 @@ def remapping_table(detail: float, contrast: float, intensity_levels: int = 8) -
     """Halide's remapping, less its term `contrast * value`: (rows, intensity_levels)."""
     gaps = intensity_levels - 1
     level = np.arange(intensity_levels)
-    distance = np.arange(gaps * _STEPS + 1)[:, None] / _STEPS - level
+    distance = np.arange(gaps * STEPS + 1)[:, None] / STEPS - level
     return ((1 - contrast) * level + detail * distance * np.exp(-(distance**2) / 2)) / gaps
 
 
@@ -83,3 +90,18 @@ def _select(stack: np.ndarray, guide: np.ndarray) -> np.ndarray:
     below = np.minimum(clamp_unit(guide) * gaps, gaps - 1).astype(np.intp)
     low, high = (np.take_along_axis(stack, below + step, axis=-1) for step in (0, 1))
     return low + (high - low) * (guide * gaps - below)
+
+
+def run(settings: "Laplacian", call: Call[np.ndarray]) -> int:
+    """This reference as a back end."""
+    table = call.table
+    assert table is not None
+    require_floats(call, 5 * table.shape[1], border=2 * _MARGIN)
+
+    def compute(image: np.ndarray) -> np.ndarray:
+        colours = image[..., : call.image.colours]
+        return local_laplacian(
+            colours, table, settings.slope, settings.pyramid_levels, settings.epsilon
+        )
+
+    return each_image(call, compute, settings.clip)

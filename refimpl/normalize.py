@@ -1,7 +1,15 @@
 """Normalisation for a network's input, after `normaliseImage` of Graphcore's PopLibs."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from numpy.typing import ArrayLike
+
+from refimpl._stacks import each_image, require_floats
+from refimpl.backend import Call
+
+if TYPE_CHECKING:
+    from lumagrid._operators.normalize import Normalization
 
 __all__ = ["normalize"]
 
@@ -17,3 +25,11 @@ def normalize(
     result = np.zeros((*image.shape[:-1], channels))
     result[..., :3] = (image.astype(np.float64) * input_scale - np.asarray(mean)) / np.asarray(std)
     return result
+
+
+def run(settings: "Normalization", call: Call[np.ndarray]) -> int:
+    """This reference as a back end."""
+    require_floats(call, 10)
+    mean, std, channels = settings.mean, settings.std, settings.channels
+    scale = settings.scale_of(call.image.array.dtype)
+    return each_image(call, lambda image: normalize(image, mean, std, scale, channels))

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from bench.compare import verdict
+from bench.images import white
 from bench.rivals import RIVALS
 from bench.workloads import workload
-from tests.images import white
 
 
 @pytest.mark.parametrize(

@@ -12,11 +12,12 @@ import numpy as np
 import pytest
 
 import lumagrid as lg
+from bench.images import noise
+from bench.operators import OPERATORS
 from kernels_cpu import runtime
-from lumagrid._places import Host
+from lumagrid._arrays.host import Host
+from lumagrid._operators import curves
 from tests import guards
-from tests.images import noise
-from tests.operators import OPERATORS
 from tests.processes import start
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
@@ -62,9 +63,9 @@ def guard(request, monkeypatch):
     monkeypatch.setattr(runtime, "allocate", allocate)
     monkeypatch.setattr(runtime, "_arrange", runtime._arrange.__wrapped__)
     monkeypatch.setattr(Host, "empty", lambda _, shape, dtype: protect(np.zeros(shape, dtype)))
-    freeze = lg._curves.freeze
-    monkeypatch.setattr(lg._curves, "freeze", lambda table: protect(freeze(table)))
-    monkeypatch.setattr(lg._curves, "halide_table", lg._curves.halide_table.__wrapped__)
+    freeze = curves.freeze
+    monkeypatch.setattr(curves, "freeze", lambda table: protect(freeze(table)))
+    monkeypatch.setattr(curves, "halide_table", curves.halide_table.__wrapped__)
     return protect
 
 

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lumagrid as lg
+from bench.images import photo
 from kernels_cpu import runtime, team
 from kernels_cpu.crowding import Crowding
 from kernels_cpu.tiles import STRIP_ALIGNMENT, Share, Stage, share_out
-from tests.images import photo
 from tests.processes import ROOT, run
 
 STAGES = st.builds(
@@ -65,7 +65,7 @@ def test_threads_notice_that_they_wait_and_the_users_count_comes_back():
     code = """
         import os, numba, lumagrid as lg
         from kernels_cpu import runtime
-        from tests.images import photo
+        from bench.images import photo
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
         image = photo(1500, 1500)
         runtime._COUNT_IS_FIXED = False

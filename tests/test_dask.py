@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import lumagrid as lg
+from bench.images import noise, photo
+from bench.operators import OPERATORS
 from kernels_cpu import runtime
-from tests.images import noise, photo
-from tests.operators import OPERATORS, assert_close
+from tests.closeness import assert_close
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")

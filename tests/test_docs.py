@@ -7,7 +7,7 @@ import re
 import pytest
 
 import lumagrid as lg
-from tests.examples import ROOT, examples, run_examples
+from docs.examples import ROOT, examples, run_examples
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FUNCTIONS = [name for name in lg.__all__ if name.islower()]

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import lumagrid as lg
-from tests.images import LAYOUTS, TYPES, noise
-from tests.operators import OPERATORS, assert_close
+from bench.images import LAYOUTS, TYPES, noise
+from bench.operators import OPERATORS
+from tests.closeness import assert_close
 
 ODD = st.one_of(
     st.sampled_from(

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import lumagrid as lg
-from tests.images import DATA, photo
+from bench.images import DATA, photo
 
 IMAGE = photo(24, 36, 3, "uint8")
 

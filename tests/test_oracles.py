@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.images import LAYOUTS, noise, photo
-from tests.operators import OPERATORS, assert_close
+from bench.images import LAYOUTS, noise, photo
+from bench.operators import OPERATORS
+from tests.closeness import assert_close
 
 # From one pixel, through primes, to just below, at and above whole vectors and whole cells.
 SIZES = [

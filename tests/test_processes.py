@@ -13,7 +13,7 @@ from tests.processes import ROOT, finish, run, start
 
 SETUP = """
 import os, threading, numpy as np, lumagrid as lg
-from tests.images import photo
+from bench.images import photo
 image = photo(300, 400)
 """
 needs_fork = pytest.mark.skipif(sys.platform == "win32", reason="there is no fork")
@@ -110,7 +110,7 @@ for dtype in {}:
 def test_results_do_not_depend_on_the_threads():
     code = """
 import numba
-from tests.operators import OPERATORS
+from bench.operators import OPERATORS
 for name, operator in OPERATORS.items():
     for size in ((331, 1700), (2500, 101)):
         call = operator.bind(photo(*size, 3, operator.types[-2:][0]))
@@ -150,7 +150,7 @@ print(lg.normalize(np.full((64, 3), 2, np.float32))[0, 0], toolkit.cache_folder(
 @pytest.fixture
 def install(tmp_path):
     """A copy of the packages, to change or to lock."""
-    for package in ("lumagrid", "kernels_cpu"):
+    for package in ("lumagrid", "refimpl", "kernels_cpu"):
         shutil.copytree(
             ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("__pycache__")
         )

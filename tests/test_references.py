@@ -8,8 +8,8 @@ from scipy import ndimage
 import lumagrid as lg
 import refimpl.bgu
 import refimpl.laplacian
-from tests.images import DATA, noise
-from tests.operators import HALIDE_BLUR, SPEC_BGU
+from bench.images import DATA, noise
+from bench.operators import HALIDE_BLUR, SPEC_BGU
 
 
 @pytest.fixture(scope="module")

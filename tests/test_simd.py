@@ -17,17 +17,16 @@ RANDOM = np.random.default_rng(0)
 def lanewise(operation, result_type, *arrays):
     """Apply a function of two vectors to arrays whose length is a multiple of LANES."""
     operation = numba.njit(operation)
-    kind = numba.from_dtype(arrays[0].dtype)
     result = np.empty(len(arrays[0]), result_type)
-    result_kind = numba.from_dtype(result.dtype)
+    kind, result_kind = (STORAGE.get(each.dtype.char, int32) for each in (arrays[0], result))
 
     @numba.njit
-    def apply(first, second, out):
+    def apply(first, second, out, count):
         a, b = pointer(address_of(first), kind), pointer(address_of(second), kind)
-        for i in range(0, len(out), LANES):
+        for i in range(0, count, LANES):
             store(pointer(address_of(out), result_kind) + i, operation(load(a + i), load(b + i)))
 
-    apply(arrays[0], arrays[-1], result)
+    apply(*(each.view(np.uint8) for each in (arrays[0], arrays[-1], result)), len(result))
     return result
 
 
@@ -66,9 +65,9 @@ def test_integer_arithmetic():
 
 
 def test_every_float16_widens_exactly():
-    bits = np.arange(2**16).astype(np.int16)
+    bits = np.arange(2**16).astype(np.uint16).view(np.float16)
     result = lanewise(lambda half, _: simd.convert(half, float32), np.float32, bits)
-    np.testing.assert_array_equal(result, bits.view(np.float16))
+    np.testing.assert_array_equal(result, bits)
 
 
 def test_float16_rounds_as_numpy_does():
@@ -78,13 +77,13 @@ def test_float16_rounds_as_numpy_does():
     values = np.concatenate([*near, np.float32([65519.996, 65520, 1e38, 1e-45, np.nan])])
     values = np.resize(np.concatenate([values, -values]), 2**18)
     half = STORAGE["e"]
-    result = lanewise(lambda v, _: simd.narrow(v, half), np.int16, values).view(np.float16)
+    result = lanewise(lambda v, _: simd.narrow(v, half), np.float16, values)
     with np.errstate(over="ignore"):
         np.testing.assert_array_equal(result, values.astype(np.float16))
     np.testing.assert_array_equal(np.signbit(result), np.signbit(values))
 
 
-@pytest.mark.parametrize("kind", "BH")
+@pytest.mark.parametrize("kind", "BHh")
 def test_integers_round_and_saturate(kind):
     edges = [
         -np.inf,
@@ -104,7 +103,9 @@ def test_integers_round_and_saturate(kind):
     ]
     values, dtype = np.resize(np.float32(edges), 16), STORAGE[kind]
     result = lanewise(lambda v, _: simd.narrow(v, dtype), kind, values)
-    np.testing.assert_array_equal(result, np.clip(np.rint(values), 0, np.iinfo(kind).max))
+    np.testing.assert_array_equal(
+        result, np.clip(np.rint(values), np.iinfo(kind).min, np.iinfo(kind).max)
+    )
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import lumagrid as lg
-from tests.images import photo
-from tests.operators import OPERATORS
+from bench.images import photo
+from bench.operators import OPERATORS
 
 torch = pytest.importorskip("torch")
 

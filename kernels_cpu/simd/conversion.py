@@ -4,21 +4,40 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
+from numba.extending import intrinsic, models, register_model
 
 from kernels_cpu.simd.arithmetic import choose
 from kernels_cpu.simd.core import HAS_HALF, I32, VectorType, call_llvm, constant, suffix
 
-# Numba has no float16 on the CPU. No pixel is an int16, so that type stands for its bits.
-HALF = types.int16
+
+class _BitsType(types.Integer):
+    """The bits of a 16-bit float, for which Numba has no type on the CPU."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, bitwidth=16, signed=False)
+
+    def can_convert_from(self, context: Any, other: Any) -> Any:
+        return context.can_convert(other, types.uint16)
+
+
+register_model(_BitsType)(models.IntegerModel)
+HALF, BFLOAT = _BitsType("half"), _BitsType("bfloat")
 # By the character code of the NumPy type.
-STORAGE = {"B": types.uint8, "H": types.uint16, "e": HALF, "f": types.float32, "d": types.float64}
+STORAGE = {
+    "B": types.uint8,
+    "H": types.uint16,
+    "h": types.int16,
+    "e": HALF,
+    "V": BFLOAT,
+    "f": types.float32,
+    "d": types.float64,
+}
 
 _FLOAT, _I16 = ir.FloatType(), ir.IntType(16)
 _DROPPED_BITS = 13  # float32 has 23 bits of mantissa, and float16 has 10.
 _REBIAS = (127 - 15) << 23
 _HALF_INFINITY, _HALF_NAN, _HALF_SMALLEST_NORMAL = 0x7C00, 0x7E00, 0x0400
-_FLOAT_INFINITY = 0x7F800000
+_FLOAT_INFINITY, _FLOAT_NAN = 0x7F800000, 0x7FC00000
 
 
 class _HalfType(ir.Type):
@@ -71,6 +90,15 @@ def _float_to_half(builder: Any, value: Any) -> Any:
     return builder.trunc(builder.or_(result, sign), _like(value, _I16))
 
 
+def _float_to_bfloat(builder: Any, value: Any) -> Any:
+    """It is the upper half of a float32. Ties go to even, and NaN must not carry over to zero."""
+    bits = builder.bitcast(value, _like(value, I32))
+    odd = builder.and_(builder.lshr(bits, constant(bits, 16)), constant(bits, 1))
+    rounded = builder.add(builder.add(bits, odd), constant(bits, 0x7FFF))
+    kept = choose(builder, types.float32, "==", value, value, rounded, constant(bits, _FLOAT_NAN))
+    return builder.trunc(builder.lshr(kept, constant(bits, 16)), _like(value, _I16))
+
+
 def emit_convert(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
     if source == HALF:
         value, source = _half_to_float(builder, value), types.float32
@@ -85,12 +113,15 @@ def emit_convert(context: Any, builder: Any, value: Any, source: Any, target: An
             return builder.fptosi(value, wanted)
         case False, True:
             return (builder.sitofp if source.signed else builder.uitofp)(value, wanted)
-    return (builder.zext if wider else builder.trunc)(value, wanted)
+    extend = builder.sext if source.signed else builder.zext
+    return (extend if wider else builder.trunc)(value, wanted)
 
 
 def emit_narrow(context: Any, builder: Any, value: Any, target: Any) -> Any:
     if target == HALF:
         return _float_to_half(builder, value)
+    if target == BFLOAT:
+        return _float_to_bfloat(builder, value)
     if isinstance(target, types.Float):
         return emit_convert(context, builder, value, types.float32, target)
     # The first limit keeps the conversion from overflowing. The integer clamp that follows is the
@@ -100,7 +131,7 @@ def emit_narrow(context: Any, builder: Any, value: Any, target: Any) -> Any:
     whole = call_llvm(
         builder, f"llvm.lrint.{suffix(integers)}.{suffix(value.type)}", integers, value
     )
-    whole = choose(builder, types.int32, ">", whole, constant(whole, 0))
+    whole = choose(builder, types.int32, ">", whole, constant(whole, target.minval))
     whole = choose(builder, types.int32, "<", whole, constant(whole, target.maxval))
     return builder.trunc(whole, _like(value, context.get_value_type(target)))
 

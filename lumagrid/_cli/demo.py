@@ -11,10 +11,10 @@ import click
 import numpy as np
 
 import lumagrid as lg
-from lumagrid import _places
 from lumagrid._cli import light
 from lumagrid._cli.filters import save
 from lumagrid._files.pixels import as_type
+from lumagrid._loading import load
 
 _SHRINK = 8
 _TIMED_RUNS = 5
@@ -84,7 +84,7 @@ def _two_sigmas(normalized: np.ndarray) -> np.ndarray:
 
 def _first_run(act: _Act) -> np.ndarray:
     """Run once, and say so if Numba has to compile."""
-    events = _places.load("numba.core.event")
+    events = load("numba.core.event")
 
     class Announcer(events.Listener):  # type: ignore[name-defined]
         announced = False

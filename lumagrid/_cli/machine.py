@@ -7,8 +7,9 @@ import click
 import numpy as np
 
 import lumagrid as lg
-from lumagrid import _checks, _places
 from lumagrid._files.pixels import as_type
+from lumagrid._loading import load
+from refimpl.backend import TYPE_RANGES
 
 _TINY = 24
 _MEGAPIXEL = (1024, 1024, 3)  # Smaller images are not worth threads, and never reach the driver.
@@ -24,7 +25,7 @@ def info() -> None:
         "back end cpu": "available",
         "back end reference": "available",
         "back end cuda": _cuda_status(),
-        **_places.load("kernels_cpu.runtime").describe(),
+        **load("kernels_cpu.runtime").describe(),
     }
     width = max(map(len, facts))
     for name, fact in facts.items():
@@ -42,7 +43,7 @@ def _cuda_status() -> str:
 @click.command()
 def warmup() -> None:
     """Compile the CPU kernels ahead of time, as for a container image."""
-    for dtype in sorted(_checks.PIXEL_TYPES, key=lambda each: each.num):
+    for dtype in sorted(TYPE_RANGES, key=lambda each: each.num):
         click.echo(f"Compiling for {dtype}")
         for channels in range(1, 5):
             _call_everything(_noise((_TINY, _TINY, channels), dtype))

@@ -8,8 +8,9 @@ from typing import Any
 import click
 import numpy as np
 
-from lumagrid import _bgu, _blur, _places
+from lumagrid._executor.execute import BACKENDS
 from lumagrid._files.formats import BY_SUFFIX
+from lumagrid._operators import bgu_fit, blur
 
 Decorator = Callable[[Any], Any]
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -26,15 +27,15 @@ _RANGE = {"type": (float, float), "metavar": "LOW HIGH"}
 _PER_CHANNEL = {"type": numbers, "metavar": "X|R,G,B"}
 # Where no type is given, it is the default's.
 _KINDS: dict[str, dict[str, Any]] = {
-    "arithmetic": {"type": click.Choice(_blur.ARITHMETICS)},
-    "backend": {"type": click.Choice(_places.BACKENDS)},
+    "arithmetic": {"type": click.Choice(blur.ARITHMETICS)},
+    "backend": {"type": click.Choice(BACKENDS)},
     "dtype": {"type": click.Choice(["float16", "float32", "float64"])},
     "guide": {"type": FILE},
     "guide_range": _RANGE,
     "input_scale": {"type": float},
     "mean": _PER_CHANNEL,
-    "mode": {"type": click.Choice(_blur.MODES)},
-    "prior": {"type": click.Choice(_bgu.PRIORS)},
+    "mode": {"type": click.Choice(blur.MODES)},
+    "prior": {"type": click.Choice(bgu_fit.PRIORS)},
     "std": _PER_CHANNEL,
     "target_range": _RANGE,
     "value_range": _RANGE,
@@ -67,7 +68,7 @@ def _option(parameter: inspect.Parameter, text: str) -> Decorator:
 
 def check_options(function: Callable[..., Any], options: dict[str, Any]) -> None:
     """Refuse a bad option once, not once for each file: an empty batch is checked but not run."""
-    side = max(options.get("size", 1), 1) % (_blur.MAX_SIZE + 1)
+    side = max(options.get("size", 1), 1) % (blur.MAX_SIZE + 1)
     try:
         function(np.empty((0, side, side, 3), np.uint16), **options)
     except ValueError as error:

@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lumagrid._places import load
+from lumagrid._loading import load
 
 PathLike = str | os.PathLike[str]
 

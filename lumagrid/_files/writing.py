@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from lumagrid._arrays import is_lazy, on_device
+from lumagrid._arrays.host import Host
 from lumagrid._atomic import replacing
 from lumagrid._files import formats, metadata
 from lumagrid._files.formats import EXR, HDR, JPEG, TIFF, WEBP, Format, PathLike, oiio
 from lumagrid._files.picture import Picture
 from lumagrid._files.pixels import as_rgb, as_type, is_opaque, join_alpha, premultiply, split_alpha
-from lumagrid._places import Host, is_lazy, on_device
 
 _TYPE_NAMES = {"float16": "half", "float32": "float", "float64": "double"}
 _UNCALIBRATED = 0xFFFF  # Exif's colour space for anything but sRGB.

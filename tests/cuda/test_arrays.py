@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
 import lumagrid as lg
+from bench.images import noise
+from bench.operators import OPERATORS
+from tests.closeness import assert_close
 from tests.cuda.fixtures import Foreign, fetch, resident
-from tests.images import noise
-from tests.operators import OPERATORS, assert_close
 
 pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("cuda_device")]
 

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.cuda
 
 # Anything on float64 but moving it, and converting it from or to float32.
 FLOAT64_ARITHMETIC = r"\s(?!ld\.|st\.|mov\.|cvt\.rn\.f32\.f64|cvt\.f64\.f32)[a-z][\w.]*\.f64\b"
-FIT = ("_bgu_fit.", "_grid.blurrer.<locals>.blur[7 taps]")
+FIT = ("bgu_fit.", "_grid.blurrer.<locals>.blur[7 taps]")
 QUAD = r"(?:v4\.[fbu]32|v2\.[bu]64)"
 EVERY_TYPE = (r"(?:v4\.[ub]8|[ub]32)", r"(?:v4\.[ub]16|v2\.[ub]32)", QUAD, r"v2\.[fb]64")
 PIXEL_QUADS = [rf"{access}\.global\.(?:nc\.)?{q}" for access in ("ld", "st") for q in EVERY_TYPE]
@@ -22,8 +22,8 @@ MEANT = {
     "slice_maps[staged]": [rf"ld\.global\.(?:nc\.)?{QUAD}", rf"ld\.shared\.{QUAD}"],
     "laplacian._remap_and_downsample": [rf"ld\.global\.(?:nc\.)?{QUAD}", rf"ld\.shared\.{QUAD}"],
     # Threads on the host never interleave, so only the code can show that an update is atomic.
-    "_bgu_fit._splat": [r"red\.add\.f64"],
-    "_bgu_fit._sum_image": [r"red\.add\.f64"],
+    "bgu_fit._splat": [r"red\.add\.f64"],
+    "bgu_fit._sum_image": [r"red\.add\.f64"],
 }
 
 

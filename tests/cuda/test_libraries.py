@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import lumagrid as lg
+from bench.images import noise
+from bench.operators import OPERATORS, SUMS
+from tests.closeness import assert_close
 from tests.cuda.fixtures import has_gpu
-from tests.images import noise
-from tests.operators import OPERATORS, SUMS, assert_close
 
 DELAY_CYCLES = 200_000_000  # About 0.1 s: work that ignored the stream would be done by then.
 

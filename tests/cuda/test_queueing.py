@@ -10,9 +10,9 @@ import pytest
 
 import lumagrid as lg
 from bench import gpu_timings
+from bench.images import noise
+from bench.operators import OPERATORS
 from tests.cuda.fixtures import Foreign, has_gpu, resident
-from tests.images import noise
-from tests.operators import OPERATORS
 
 pytestmark = pytest.mark.cuda
 
@@ -78,9 +78,6 @@ class Tensor:
     def stride(self):
         return [stride // self.array.dtype.itemsize for stride in self.array.strides]
 
-    def new_empty(self, shape, dtype):
-        return Tensor(np.empty(shape, dtype))
-
 
 class CupyArray(Foreign):
     device = type("Device", (nullcontext,), {"id": 0})()
@@ -93,6 +90,8 @@ LIBRARIES = {
     "torch": SimpleNamespace(
         Tensor=Tensor,
         uint16=np.uint16,
+        empty=lambda shape, dtype, device: Tensor(np.empty(shape, dtype)),
+        autograd=SimpleNamespace(graph=SimpleNamespace(increment_version=lambda tensor: None)),
         cuda=SimpleNamespace(current_stream=lambda device: SimpleNamespace(cuda_stream=OURS)),
     ),
     "cupy": SimpleNamespace(

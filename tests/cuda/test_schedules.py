@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import lumagrid as lg
+from bench.images import TYPES, noise, photo
+from bench.operators import OPERATORS, SUMS
+from tests.closeness import assert_close
 from tests.cuda.fixtures import all_kernels, resident
-from tests.images import TYPES, noise, photo
-from tests.operators import OPERATORS, SUMS, assert_close
 
 pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("cuda_device")]
 

@@ -9,7 +9,7 @@ import OpenEXR
 import tifffile
 from PIL import Image, ImageCms
 
-from tests.images import photo
+from bench.images import photo
 
 SRGB_PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 

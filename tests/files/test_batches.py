@@ -11,8 +11,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lumagrid as lg
+from bench.images import noise
 from tests.files.others import load, sample, save
-from tests.images import noise
 
 
 def listing(folder):
@@ -117,7 +117,7 @@ def test_a_failed_operator_writes_no_file(run, monkeypatch, fault):
         raise fault
 
     save("in.png", sample())
-    monkeypatch.setattr("lumagrid._reference.box_blur", fail)
+    monkeypatch.setattr("refimpl.blur.box_blur", fail)
     outcome = run("blur in.png -o out.png --backend reference")
     assert (outcome.status, len(outcome.err.splitlines())) == (1, 1)
     assert listing(".") == ["in.png"]

@@ -15,8 +15,8 @@ from numpy.testing import assert_array_equal
 from PIL import ExifTags, Image
 
 import lumagrid as lg
+from bench.images import LAYOUTS
 from tests.files.others import SRGB_PROFILE, linear_profile, load, sample, save
-from tests.images import LAYOUTS
 
 SUFFIXES = ["jpg", "png", "tif", "webp", "exr", "hdr"]
 

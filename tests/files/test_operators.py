@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import lumagrid as lg
+from bench.images import photo
 from tests.files.others import linear_profile, load, sample, save, srgb
-from tests.images import photo
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,12 @@ import numpy as np
 
 from lumagrid import _checks
 from lumagrid._atomic import replacing
+from refimpl.backend import require_room
 
 FORMAT_VERSION = 1
 MAX_CELL_SIZE = 1024
 MAX_INTENSITY_BINS = 256
+_SMALL_ENTRY_BYTES = 4096
 
 
 def nodes_along(extent: int, cell_size: int) -> int:
@@ -61,7 +63,7 @@ class BGUModel:
         height, width = (_checks.whole("source_size", n, 1, 2**40) for n in self.source_size)
         cell = _checks.whole("cell_size", self.cell_size, 1, MAX_CELL_SIZE)
         dtype = _checks.result_type(self.target_dtype)
-        limits = _checks.value_range("target_range", self.target_range, dtype)
+        limits = _checks.value_range("target_range", self.target_range)
         maps = np.asarray(self.coefficients)
         # Kernels index the grid without checks, so its shape must be beyond doubt.
         if not (
@@ -84,7 +86,7 @@ class BGUModel:
             source_size=(height, width),
             cell_size=cell,
             target_dtype=dtype,
-            target_range=None if self.target_range is None else limits,
+            target_range=limits,
             keeps_alpha=bool(self.keeps_alpha),
             has_channel_axis=bool(self.has_channel_axis),
         )
@@ -103,6 +105,7 @@ class BGUModel:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to exactly this path, atomically, as a `.npz` file without pickles."""
+        self._require_finite()
         arrays = {field.name: getattr(self, field.name) for field in fields(self)}
         arrays.update(target_dtype=self.target_dtype.name, target_range=self.target_range or ())
         with replacing(path) as temporary, open(temporary, "wb") as file:
@@ -117,7 +120,9 @@ class BGUModel:
         with open(path, "rb") as file:
             try:
                 with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                    version = int(archive["lumagrid_bgu_version"])
+                    version = _checks.whole(
+                        "its version", _small(archive, "lumagrid_bgu_version"), 1, 2**31
+                    )
                     if version == FORMAT_VERSION:
                         return cls._from_archive(archive)
             except _DAMAGE as error:
@@ -133,10 +138,26 @@ class BGUModel:
     @classmethod
     def _from_archive(cls, archive: Any) -> "BGUModel":
         size = sum(member.file_size for member in archive.zip.infolist())
-        _checks.affordable(size, "its arrays", "no fit gives a model that large")
-        values = {f.name: archive[f.name].tolist() for f in fields(cls) if f.name != "coefficients"}
+        require_room(size, "its arrays", "no fit gives a model that large")
+        values = {f.name: _small(archive, f.name) for f in fields(cls) if f.name != "coefficients"}
         values["target_range"] = values["target_range"] or None
-        return cls(coefficients=archive["coefficients"], **values)
+        model = cls(coefficients=archive["coefficients"], **values)
+        model._require_finite()
+        return model
+
+    def _require_finite(self) -> None:
+        maps = self.coefficients
+        if not np.isfinite([maps.min(initial=0), maps.max(initial=0)]).all():
+            raise ValueError("the coefficients hold NaN or infinity: fit with check_values=True")
+
+
+def _small(archive: Any, name: str) -> Any:
+    """An entry that is a number, a word or a pair. Even an empty array can make a huge list."""
+    if archive.zip.getinfo(f"{name}.npy").file_size <= _SMALL_ENTRY_BYTES:
+        entry = archive[name]
+        if entry.ndim <= 1 and entry.size <= 2:
+            return entry.tolist()
+    raise ValueError(f"{name} is neither one value nor a pair")
 
 
 # What zipfile and NumPy raise for bytes that are not what they should be.
@@ -149,6 +170,7 @@ _DAMAGE = (
     KeyError,
     MemoryError,
     OSError,
+    OverflowError,
     RuntimeError,
     SyntaxError,
     TypeError,

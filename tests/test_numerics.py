@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import lumagrid as lg
-from tests.images import photo
-from tests.operators import SUMS
+from bench.images import photo
+from bench.operators import SUMS
 
 
 @pytest.mark.parametrize("size", [3, 5, 9, 181, 183, 301])

@@ -5,7 +5,7 @@ import pytest
 
 import lumagrid as lg
 from bench import bgu_quality
-from tests.images import DATA, noise, photo
+from bench.images import DATA, noise, photo
 
 
 def test_a_guide_lends_its_edges():

@@ -6,15 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lumagrid import _checks
-from lumagrid._axes import Shape
-from lumagrid._places import (
-    BackendUnavailableError,
-    Host,
-    check_tensor,
-    is_tensor,
-    load,
-    on_device,
-)
+from lumagrid._arrays import is_instance, is_tensor, on_device, tensors
+from lumagrid._arrays.axes import Shape
+from lumagrid._arrays.host import Host
+from lumagrid._loading import load
+from refimpl.backend import BFLOAT16, TYPE_RANGES, BackendUnavailableError
 
 if TYPE_CHECKING:
     from kernels_cuda._arrays import DeviceArray
@@ -34,8 +30,6 @@ class Device(Host):
             raise BackendUnavailableError(
                 f"the cuda back end needs numba-cuda ({error}): pip install 'lumagrid[cuda]'"
             ) from error
-        if is_tensor(self._image):
-            check_tensor("image", image)
         try:
             self._driver.start()
             self._stream = self._stream_of(self._image)
@@ -46,10 +40,9 @@ class Device(Host):
                 "'lumagrid[cuda]' is installed, or use backend='cpu'"
             ) from error
 
-    def kernels(self, operator: str) -> Any:
-        return load("kernels_cuda." + operator)
-
     def take(self, name: str, array: Any) -> "DeviceArray":
+        if isinstance(array, self._arrays.DeviceArray):  # An earlier step of this call made it.
+            return array
         if on_device(array):
             return self._borrow(name, array)
         pixels = super().take(name, array)
@@ -70,18 +63,16 @@ class Device(Host):
     def empty(self, shape: Shape, dtype: np.dtype) -> "DeviceArray":
         """An array that the image's own library allocates, so that it can be handed back."""
         image = self._image
-        if image is None:
+        if image is None or is_tensor(image):  # The executor has made a tensor's result already.
             return self._arrays.empty(self._stream, shape, dtype)
-        if is_tensor(image):
-            owner = image.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype.name))
-        elif _is_cupy(image):
+        if _is_cupy(image):
             with image.device:
                 owner = sys.modules["cupy"].empty(shape, dtype)
         else:
             with self._stream.gpu.current():
                 toolkit = load("kernels_cuda._toolkit")
                 owner = toolkit.numba_array(shape, dtype, image, self._stream.handle)
-        return self._view(owner)
+        return self._view("out", owner)
 
     def may_overlap(self, first: "DeviceArray", second: "DeviceArray") -> bool:
         (first_start, first_end), (second_start, second_end) = first.bounds(), second.bounds()
@@ -93,7 +84,7 @@ class Device(Host):
     def to_host(self, array: "DeviceArray") -> np.ndarray:
         return array.to_host()
 
-    def deliver(self, result: "DeviceArray", like: Any, out: Any) -> Any:
+    def deliver(self, result: "DeviceArray", out: Any) -> Any:
         for other in self._others:
             other.wait_for(self._stream)
         if self._image is not None:
@@ -101,16 +92,14 @@ class Device(Host):
         pixels = result.to_host()
         if out is not None:
             np.copyto(super().take_out(out), pixels)
-        return super().deliver(pixels, like, out)
+        return super().deliver(pixels, out)
 
     def _borrow(self, name: str, array: Any) -> "DeviceArray":
         """A caller's device array, once it is known to be safe to use on our stream."""
-        if is_tensor(array):
-            check_tensor(name, array)
-        elif array.__cuda_array_interface__.get("mask") is not None:
+        if not is_tensor(array) and array.__cuda_array_interface__.get("mask") is not None:
             raise TypeError(f"{name} has a mask, which would be lost: fill its masked pixels")
-        view = self._view(array)
-        if view.dtype not in _checks.PIXEL_TYPES:
+        view = self._view(name, array)
+        if view.dtype not in TYPE_RANGES and view.dtype is not BFLOAT16:
             raise _checks.unsupported_type(name, view.dtype)
         if any(offset % view.dtype.itemsize for offset in (view.address, *view.strides)):
             raise ValueError(f"{name} is not aligned to its type, as a GPU needs: pass a copy")
@@ -125,9 +114,9 @@ class Device(Host):
             self._others.append(theirs)
         return view
 
-    def _view(self, array: Any) -> "DeviceArray":
+    def _view(self, name: str, array: Any) -> "DeviceArray":
         if is_tensor(array):
-            dtype = np.dtype(str(array.dtype).removeprefix("torch."))
+            dtype = tensors.type_of(name, array)
             address, shape = array.data_ptr(), tuple(array.shape)
             strides = tuple(stride * dtype.itemsize for stride in array.stride())
         else:
@@ -154,4 +143,4 @@ class Device(Host):
 
 
 def _is_cupy(array: Any) -> bool:
-    return isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))
+    return is_instance(array, "cupy", "ndarray")

@@ -5,17 +5,18 @@ import re
 import shutil
 import tempfile
 from pathlib import Path
+from typing import Any
 
-from tests.images import DATA
+from bench.images import DATA
 
 ROOT = DATA.parent
 
 
-def examples(page):
+def examples(page: Path) -> list[str]:
     return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
 
 
-def run_examples(page):
+def run_examples(page: Path) -> dict[str, Any]:
     """Run them in order, in a folder that holds only `data`, and return their variables."""
     variables = {}
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):

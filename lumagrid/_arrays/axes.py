@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 Shape = tuple[int, ...]
+ChannelAxis = int | str | None
 
 
 class Axes(NamedTuple):
@@ -20,16 +21,6 @@ class Axes(NamedTuple):
     channels: int
     stack_shape: Shape  # (images, height, width, channels)
     order: Shape | None  # The transposition that puts channels last, if they are not.
-
-    @property
-    def colours(self) -> int:
-        """The channels that are not alpha."""
-        return self.channels - (self.channels in (2, 4))
-
-    @property
-    def image_axes(self) -> Shape:
-        """The axes of the rows and of the columns."""
-        return tuple(axis for axis in range(len(self.shape)) if axis != self.channel_axis)[-2:]
 
     def channels_last(self, array: Any) -> Any:
         return array if self.order is None else array.transpose(self.order)
@@ -55,38 +46,43 @@ class Axes(NamedTuple):
         return describe((*shape[:axis], channels, *shape[axis:]), axis)
 
 
-def find_axes(name: str, shape: Shape, channel_axis: Any) -> Axes:
+def check_channel_axis(given: Any) -> ChannelAxis:
+    if given is None or (isinstance(given, str) and given == "auto"):
+        return given
+    if isinstance(given, bool) or not isinstance(given, int | np.integer):
+        raise TypeError(f"channel_axis must be 'auto', an integer or None, not {given!r}")
+    return int(given)
+
+
+def find_axes(name: str, shape: Shape, channel_axis: ChannelAxis) -> Axes:
     """Read the shape of an image, or of a batch of images, as `channel_axis` says."""
-    dimensions = len(shape)
-    if dimensions < 2:
+    if len(shape) < 2:
         raise ValueError(f"{name} must have at least 2 axes, but has shape {shape}")
-    if isinstance(channel_axis, str) and channel_axis == "auto":
-        if dimensions > 2 and not 1 <= shape[-1] <= 4:
-            raise ValueError(
-                f"cannot tell which axis of {name}, of shape {shape}, holds channels: pass "
-                "channel_axis=that axis, or channel_axis=None for a batch of grey images"
-            )
-        channel_axis = None if dimensions == 2 else dimensions - 1
-    elif channel_axis is not None:
-        channel_axis = axis_number(name, shape, channel_axis)
-        if dimensions < 3:
-            raise ValueError(
-                f"{name} has shape {shape}, which leaves no axis for channels: "
-                "pass channel_axis=None for a grey image"
-            )
-    axes = describe(shape, channel_axis)
+    if channel_axis == "auto" and len(shape) == 2:
+        channel_axis = None
+    elif channel_axis == "auto" and not 1 <= shape[-1] <= 4:
+        raise ValueError(
+            f"cannot tell which axis of {name}, of shape {shape}, holds channels: pass "
+            "channel_axis=that axis, or channel_axis=None for a batch of grey images"
+        )
+    axes = describe(shape, axis_number(name, shape, channel_axis))
+    if channel_axis is not None and len(shape) < 3:
+        raise ValueError(
+            f"{name} has shape {shape}, which leaves no axis for channels: "
+            "pass channel_axis=None for a grey image"
+        )
     if not (axes.height and axes.width and axes.channels):
         raise ValueError(f"{name} has no pixels (shape {shape}): images must be at least 1×1")
     return axes
 
 
-def axis_number(name: str, shape: Shape, channel_axis: Any) -> int:
-    """`channel_axis` as a position from the front."""
-    if isinstance(channel_axis, bool) or not isinstance(channel_axis, int | np.integer):
-        raise TypeError(f"channel_axis must be 'auto', an integer or None, not {channel_axis!r}")
+def axis_number(name: str, shape: Shape, channel_axis: ChannelAxis) -> int | None:
+    """`channel_axis` as a position from the front. "auto" is the last axis."""
+    if not isinstance(channel_axis, int):
+        return None if channel_axis is None else len(shape) - 1
     if not -len(shape) <= channel_axis < len(shape):
         raise ValueError(f"channel_axis={channel_axis} is not an axis of {name}, of shape {shape}")
-    return int(channel_axis) % len(shape)
+    return channel_axis % len(shape)
 
 
 def companion_axes(name: str, shape: Shape, leader_name: str, leader: Axes) -> Axes:

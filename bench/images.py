@@ -1,53 +1,65 @@
-"""Pictures to test with, in every pixel type and layout."""
+"""Pictures to test and to time with, in every pixel type and layout."""
 
 from functools import cache
 from pathlib import Path
 
 import imageio.v3 as iio
 import numpy as np
+from numpy.typing import DTypeLike
 
 DATA = Path(__file__).resolve().parent.parent / "data"
-TYPES = ("uint8", "uint16", "float16", "float32", "float64")
+TYPES = ("uint8", "uint16", "int16", "float16", "float32", "float64")
 
 
-def white(dtype):
-    return np.iinfo(dtype).max if np.dtype(dtype).kind == "u" else 1
+def white(dtype: DTypeLike) -> int:
+    return np.iinfo(dtype).max if np.dtype(dtype).kind in "ui" else 1
 
 
-def convert(unit, dtype):
-    """Values in 0..1 as pixels of a type."""
+def convert(unit: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    """Values in 0..1 as pixels of a type. Those of int16 run over both signs."""
+    if np.dtype(dtype) == np.int16:
+        return (convert(unit, np.uint16) ^ 0x8000).view(np.int16)
     scaled = unit * white(dtype)
     return (np.rint(scaled) if np.dtype(dtype).kind == "u" else scaled).astype(dtype, order="C")
 
 
+def to_unit(pixels: np.ndarray) -> np.ndarray:
+    """The inverse of `convert`, in float64."""
+    if pixels.dtype == np.int16:
+        pixels = pixels.view(np.uint16) ^ 0x8000
+    return pixels.astype(np.float64) / white(pixels.dtype)
+
+
 @cache
-def _coffee():
+def _coffee() -> np.ndarray:
     return iio.imread(DATA / "coffee.png") / np.float32(255)
 
 
-def photo(height, width, channels=3, dtype="float32"):
+def photo(height: int, width: int, channels: int = 3, dtype: str = "float32") -> np.ndarray:
     """A piece of a photograph, mirrored to any size: (height, width, channels)."""
     piece = _coffee()[60 : 60 + height, 150 : 150 + width]
     missing = ((0, height - piece.shape[0]), (0, width - piece.shape[1]), (0, 0))
     return convert(np.pad(piece, missing, "symmetric")[..., np.arange(channels) % 3], dtype)
 
 
-def noise(height, width, channels=3, dtype="float32", seed=0):
+def noise(
+    height: int, width: int, channels: int = 3, dtype: str = "float32", seed: int = 0
+) -> np.ndarray:
     return convert(np.random.default_rng(seed).random((height, width, channels)), dtype)
 
 
-def _spaced(image):
+def _spaced(image: np.ndarray) -> np.ndarray:
     spread = np.zeros([2 * extent + 1 for extent in image.shape], image.dtype)
     view = spread[(slice(1, None, 2),) * image.ndim]
     view[...] = image
     return view
 
 
-def _read_only(image):
+def _read_only(image: np.ndarray) -> np.ndarray:
     return np.frombuffer(image.tobytes(), image.dtype).reshape(image.shape)
 
 
-def _unaligned(image):
+def _unaligned(image: np.ndarray) -> np.ndarray:
     return np.frombuffer(b"\0" + image.tobytes(), image.dtype, offset=1).reshape(image.shape)
 
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import lumagrid as lg
-from tests.images import TYPES, convert, noise, photo
-from tests.operators import OPERATORS, assert_close
+from bench.images import TYPES, convert, noise, photo
+from bench.operators import OPERATORS
+from tests.closeness import assert_close
 
 MAIN = ["blur", "bilateral", "laplacian", "tone-map", "bgu", "normalize"]
 BINNING = ["bilateral", "bilateral-joint", "laplacian", "tone-map", "bgu"]
@@ -13,7 +14,7 @@ main_operators = pytest.mark.parametrize("name", MAIN)
 
 
 @main_operators
-@pytest.mark.parametrize("dtype", ["int64", "int16", "bool", "complex64", "uint32"])
+@pytest.mark.parametrize("dtype", ["int64", "int8", "bool", "complex64", "uint32"])
 def test_other_types_name_the_conversion(name, dtype):
     call = OPERATORS[name].bind(photo(8, 8), wrap=lambda array: array.astype(dtype))
     with pytest.raises(TypeError, match=r"astype\(np.float32\)"):
@@ -225,7 +226,7 @@ def test_mistakes_get_clear_errors(call, error, words):
 
 @pytest.mark.parametrize(
     ("given", "returned"),
-    [("uint8", "float16"), ("uint16", "float32"), *((each, each) for each in TYPES[2:])],
+    [("uint8", "float16"), ("uint16", "float32"), *((each, each) for each in TYPES[3:])],
 )
 @pytest.mark.parametrize("shape", [(50, 3), (5, 10, 3), (2, 5, 1, 5, 3)])
 def test_normalize_types_and_shapes(backend, given, returned, shape):

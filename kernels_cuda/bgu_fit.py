@@ -8,7 +8,7 @@ along z, factorises, and solves, all in registers.
 """
 
 import math
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -31,7 +31,6 @@ from kernels_cuda._pixels import (
     ONE,
     ZERO,
     Image,
-    Range,
     check,
     clamp,
     clamp_unit,
@@ -44,6 +43,10 @@ from kernels_cuda._pixels import (
     to_unit,
 )
 from kernels_cuda._toolkit import device, float32, float64, int32
+from refimpl.backend import Call
+
+if TYPE_CHECKING:
+    from lumagrid._operators.bgu_fit import Fit
 
 _LUMA = (float32(0.25), float32(0.5), float32(0.25))
 _TAPS = (1 / 64, 1 / 27, 1 / 8, 1.0, 1 / 8, 1 / 27, 1 / 64)
@@ -66,18 +69,18 @@ class _Fit(NamedTuple):
     regularization_rest: float  # and what it does not.
 
 
-def bgu_fit(
-    source: DeviceArray,
-    target: DeviceArray,
-    weights: DeviceArray | None,
-    maps: DeviceArray,
-    cell: int,
-    regularization: float,
-    prior: str,
-    value_range: Range,
-    target_range: Range,
-    check: bool,
-) -> int:
+def run(settings: "Fit", call: Call[DeviceArray]) -> int:
+    assert call.companion is not None
+    source, target = call.image.array, call.companion.array
+    weights = call.weights.array if call.weights else None
+    value_range, target_range, check = (
+        call.image.limits,
+        call.companion.limits,
+        bool(call.image.fault),
+    )
+    cell, regularization, prior = settings.cell, settings.regularization, settings.prior
+    node = (settings.bins + 1, call.companion.colours, call.image.colours + 1)
+    maps = call.out.array.reshape((*call.out.array.shape[:3], *node))
     images, rows, columns, depth, outputs, size = maps.shape
     terms, rounded = 4 * (_GRAM_ROWS + outputs), float(np.float32(regularization))
     weighted = weights is not None
@@ -147,6 +150,10 @@ def _moment(
     source: Image, target: Image, weights: Image, n: int, y: int, x: int, term: int, fit: _Fit
 ) -> tuple[float, int]:
     """One term of a pixel's normal equations, and its nearest bin."""
+    weight = load(weights, locate(weights, n, y, x)) if fit.weighted else ONE
+    report_unless(weights, ZERO <= weight <= FINITE)
+    if weight == ZERO:  # Such a pixel may hold anything.
+        return 0.0, 0
     pixel, quad = locate(source, n, y, x), term >> 2
     colour = load_colour(source, pixel)
     check(source, pixel, colour)
@@ -154,11 +161,7 @@ def _moment(
         factor = _augmented(colour, quad, fit)
     else:
         factor = _load_target(target, locate(target, n, y, x), quad - _GRAM_ROWS, fit)
-    moment = float64(factor) * float64(_augmented(colour, term & 3, fit))
-    if fit.weighted:
-        weight = load(weights, locate(weights, n, y, x))
-        report_unless(weights, ZERO <= weight <= FINITE)
-        moment *= float64(weight)
+    moment = float64(factor) * float64(_augmented(colour, term & 3, fit)) * float64(weight)
     return moment, int32(nearest_whole(depth_of(source, colour, fit.depth)))
 
 

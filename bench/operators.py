@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 import lumagrid as lg
-from tests.images import LAYOUTS, TYPES, convert, white
+from bench.images import LAYOUTS, TYPES, convert, to_unit
 
 # Tolerances are fractions of the range. Rounding to the result's type is allowed for separately.
 #
@@ -20,28 +21,31 @@ MAPS = 2e-5
 # PYRAMIDS in units of 20 stops, and the logarithms' last bits may move a pixel by a table row.
 LOGS = 1e-3
 
+Arrays = dict[str, np.ndarray]
 
-def _alone(image):
+
+def _alone(image: np.ndarray) -> Arrays:
     return {"image": image}
 
 
-def _guided(image):
-    guide = convert(image[..., ::-1, :3] / white(image.dtype), "uint8")
+def _guided(image: np.ndarray) -> Arrays:
+    guide = convert(to_unit(image[..., ::-1, :3]), "uint8")
     return {"image": image, "guide": guide}
 
 
-def _edited(image, shrink=(3, 2), outputs=None):
+def _edited(image: np.ndarray, shrink: tuple[int, int] = (3, 2), outputs: int = 0) -> Arrays:
     source = np.ascontiguousarray(image[..., :: shrink[0], :: shrink[1], :])
-    unit = source.astype(np.float64) / white(source.dtype)
+    unit = to_unit(source)
     edit = unit * unit * (3 - 2 * unit)
     if outputs:
         edit = edit[..., np.arange(outputs) % edit.shape[-1]] * np.linspace(1, 0.5, outputs)
     return {"source": source, "target": convert(edit, source.dtype), "image": image}
 
 
-def _weighted(image, **options):
+def _weighted(image: np.ndarray, **options: Any) -> Arrays:
     arrays = _edited(image, **options)
-    return {**arrays, "weights": arrays["source"][..., ::-1, :1].copy() / white(image.dtype)}
+    weights = arrays["source"][..., ::-1, :1]
+    return {**arrays, "weights": weights.copy() if image.dtype.kind == "f" else to_unit(weights)}
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,13 @@ class Operator:
     types: tuple = TYPES
     smallest: int = 1
 
-    def bind(self, image, layout="interleaved", wrap=lambda array: array, **options):
+    def bind(
+        self,
+        image: np.ndarray,
+        layout: str = "interleaved",
+        wrap: Callable = lambda array: array,
+        **options: Any,
+    ) -> partial:
         """The call on this image, with every array in `layout` and then passed through `wrap`."""
         arrange, channel_axis = LAYOUTS[layout]
         arrays = {name: wrap(arrange(array)) for name, array in self.arrays(image).items()}
@@ -62,14 +72,16 @@ class Operator:
         options = {**self.options, "channel_axis": channel_axis, **options}
         return partial(self.function, *first, **arrays, **options)
 
-    def __call__(self, image, layout="interleaved", **options):
+    def __call__(
+        self, image: np.ndarray, layout: str = "interleaved", **options: Any
+    ) -> np.ndarray:
         """The result, with its channels last again."""
         return np.moveaxis(self.bind(image, layout, **options)(), LAYOUTS[layout][1], -1)
 
-    def with_arrays(self, arrays):
+    def with_arrays(self, arrays: Arrays) -> "Operator":
         return replace(self, arrays=lambda _: arrays)
 
-    def example_channels(self):
+    def example_channels(self) -> int:
         return 3 if 3 in self.channels else self.channels[0]
 
 
@@ -102,18 +114,3 @@ OPERATORS = {
     "normalize": Operator(lg.normalize, SUMS, IMAGENET, channels=(3,)),
     "normalize-three": Operator(lg.normalize, SUMS, {"channels": 3, "dtype": "f4"}, channels=(3,)),
 }
-
-
-def assert_close(result, expected, tolerance):
-    """Within `tolerance` of the range, and one step of the type where that can tip a rounding."""
-    assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
-    actual, wanted = result.astype(np.float64), expected.astype(np.float64)
-    allowed = tolerance * white(result.dtype)
-    if result.dtype.kind == "u":
-        step = 1 if tolerance else 0
-        # A value within `allowed` of a half may round either way. More than that is a bias.
-        assert abs((actual - wanted).sum()) <= allowed * actual.size + step * (2 + actual.size / 50)
-    else:
-        step = np.abs(wanted) * max(np.finfo(result.dtype).eps, np.finfo(np.float32).eps)
-    excess = np.abs(actual - wanted) - step
-    assert (excess <= allowed).all(), f"off by {excess.max():.3g}, and {allowed:.3g} is allowed"

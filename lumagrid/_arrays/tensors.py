@@ -1,0 +1,52 @@
+"""PyTorch tensors, on any device. PyTorch has been imported by whoever made one."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from lumagrid import _checks
+from lumagrid._arrays.axes import Axes
+from refimpl.backend import BFLOAT16, TYPE_RANGES
+
+_TYPES = {f"torch.{each}": each for each in TYPE_RANGES} | {"torch.bfloat16": BFLOAT16}
+_TYPE_NAMES = {each: name.removeprefix("torch.") for name, each in _TYPES.items()}
+
+
+def type_of(name: str, tensor: Any) -> np.dtype:
+    """The NumPy type of a tensor that is fit to be the argument of this name."""
+    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
+        raise TypeError(
+            f"{name} requires a gradient, which this function cannot give: use .detach(), or "
+            "call it under torch.no_grad()"
+        )
+    dtype = _TYPES.get(str(tensor.dtype))
+    if dtype is None or (dtype is BFLOAT16 and name != "out"):
+        raise _checks.unsupported_type(name, tensor.dtype, "float()")
+    return dtype
+
+
+def as_numpy(name: str, tensor: Any) -> np.ndarray:
+    """An array that shares the memory of a tensor on the CPU."""
+    if type_of(name, tensor) is BFLOAT16:
+        return np.asarray(tensor.view(sys.modules["torch"].int16).numpy()).view(BFLOAT16)
+    return np.asarray(tensor.numpy())
+
+
+def new_result(image: Any, image_axes: Axes, axes: Axes, dtype: np.dtype) -> Any:
+    """An empty result with the image's device and class, and channels last in memory if its are."""
+    torch, axis = sys.modules["torch"], image_axes.channel_axis
+    options = {"dtype": getattr(torch, _TYPE_NAMES[dtype]), "device": image.device}
+    if axes.order and image_axes.order and image.stride(axis) == 1 and not image.is_contiguous():
+        shape = [axes.shape[each] for each in axes.order]
+        result = torch.empty(shape, **options).movedim(-1, axes.channel_axis)
+    else:
+        result = torch.empty(axes.shape, **options)
+    # Subclasses such as torchvision's `Image` say what a tensor is. A result is no parameter.
+    plain = type(image) is torch.Tensor or isinstance(image, torch.nn.Parameter)
+    return result if plain else result.as_subclass(type(image))
+
+
+def announce_change(tensor: Any) -> None:
+    """Tell autograd, which would otherwise compute gradients from values that are gone."""
+    sys.modules["torch"].autograd.graph.increment_version(tensor)

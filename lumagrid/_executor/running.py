@@ -1,0 +1,71 @@
+"""One call of a back end, and the errors for the faults that it reports."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lumagrid._arrays.host import Host
+from lumagrid._executor.settings import Layout, Settings
+from refimpl.backend import Call, Fault, Pixels, Window
+
+_FAULTS = (Fault.IMAGE.value, Fault.COMPANION.value, Fault.WEIGHTS.value)
+
+
+def run(
+    place: Host,
+    settings: Settings,
+    layout: Layout,
+    arrays: Sequence[Any],
+    out: Any,
+    table: np.ndarray | None,
+    check: bool,
+    window: Window | None = None,
+) -> None:
+    """Fill the stack `out` from arrays that are as the layout describes them."""
+    operands = (layout.image, layout.companion, layout.weights)
+    inputs: list[Any] = [None, None, None]
+    for index, array in enumerate(arrays):
+        if each := operands[index]:
+            stack = each.axes.stack(array)
+            if each.steps:
+                stack = stack[:, :: each.steps[0], :: each.steps[1]]
+            fault = _FAULTS[index] if check and each.checked else 0
+            inputs[index] = Pixels(stack, each.colours, each.limits, fault, each.weighted)
+    image, companion, weights = inputs
+    result = Pixels(out, layout.out.colours, layout.out.limits)
+    window = window or Window(0, 0, layout.image.axes.height, layout.image.axes.width)
+    call = Call(image, result, companion, weights, table, window)
+    if faults := place.kernels(settings.KERNELS)(settings, call):
+        if faults & Fault.WEIGHTS:
+            raise ValueError("weights must be finite and not negative")
+        culprit = 0 if faults & Fault.IMAGE else 1
+        counts = place.to_host(weights.array) != 0 if inputs[culprit].weighted else True
+        raise _bad_values(operands[culprit], place.to_host(inputs[culprit].array), counts)
+
+
+def _bad_values(operand: Any, stack: np.ndarray, counts: Any) -> ValueError:
+    """Kernels say only which input is bad, so look at the pixels that count to say how."""
+    name, (black, white) = operand.name, operand.limits
+    low, high = _extremes(np.fmin, np.fmax, stack[..., : operand.colours or None], counts)
+    lowest, highest = _extremes(np.minimum, np.maximum, stack, counts)
+    if not np.isfinite([lowest, highest]).all():
+        others = f", among values from {low:g} to {high:g}" if low <= high else ""
+        return ValueError(
+            f"{name} holds {'NaN' if np.isnan(lowest) else 'infinity'}{others}: "
+            "replace NaN and infinity, as with np.nan_to_num"
+        )
+    if not operand.colours or max(-lowest, highest) > float(np.finfo(np.float32).max):
+        return ValueError(
+            f"{name} holds values from {lowest:g} to {highest:g}, and pixels are computed in "
+            "float32, which cannot hold them: scale them down"
+        )
+    return ValueError(
+        f"{name} holds values from {low:g} to {high:g}, far outside its range of {black:g} to "
+        f"{white:g}: pass {operand.range_name}=(low, high), or scale the values"
+    )
+
+
+def _extremes(least: np.ufunc, most: np.ufunc, stack: np.ndarray, counts: Any) -> list[float]:
+    starts = ((least, np.inf), (most, -np.inf))
+    return [f.reduce(stack, None, np.float64, where=counts, initial=start) for f, start in starts]

@@ -1,0 +1,80 @@
+"""What an operator tells the executor: its settings, and the layout of a call."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from lumagrid._arrays.axes import Axes, ChannelAxis, Shape
+from refimpl.backend import TYPE_RANGES, UNIT, Range, Run, colours_of
+
+if TYPE_CHECKING:
+    from kernels_cuda._arrays import DeviceArray
+
+# To a type checker, a NumPy array in gives a NumPy array out. Other libraries are optional.
+Image = TypeVar("Image", np.ndarray, Any)
+_Settings = TypeVar("_Settings")
+
+
+class Operand(NamedTuple):
+    """What one array of a call means. `refimpl.backend.Pixels` explains the middle fields."""
+
+    name: str
+    axes: Axes
+    dtype: np.dtype
+    colours: int = 0
+    limits: Range = UNIT
+    weighted: bool = False
+    range_name: str = ""  # The argument that sets the limits.
+    checked: bool = True  # Whether `check_values` applies to it.
+    whole: bool = False  # Whether each tile needs all of it, and not just the same pixels.
+    steps: tuple[int, int] | None = None  # Run get only the rows and columns this far apart.
+
+
+class Form(NamedTuple):
+    """An argument without its pixels."""
+
+    name: str
+    shape: Shape
+    dtype: np.dtype
+
+    def numbers(self, axes: Axes) -> Operand:
+        """As numbers that kernels take as they are."""
+        return Operand(self.name, axes, self.dtype)
+
+    def colours(self, axes: Axes, range_name: str, given: Range | None) -> Operand:
+        """As colours within the given range or else the type's, perhaps followed by alpha."""
+        colours, limits = colours_of(axes.channels), given or TYPE_RANGES[self.dtype]
+        return Operand(self.name, axes, self.dtype, colours, limits, range_name=range_name)
+
+
+class Layout(NamedTuple):
+    """The operands of a call, as in `refimpl.backend.Call`, and what a tile of it needs."""
+
+    image: Operand
+    out: Operand
+    companion: Operand | None = None
+    weights: Operand | None = None
+    halo: int = 0  # How many pixels a tile must see beyond its own.
+    alignment: int = 1  # Tiles start at multiples of this.
+
+
+class Settings(ABC):
+    """An operator's checked parameters. Subclasses are frozen dataclasses, and so hashable."""
+
+    __slots__ = ()
+    KERNELS: ClassVar[str]  # The name of the operator's module in each back end.
+    INPUTS: ClassVar[Sequence[str]] = ("image",)  # What users call the image, companion, weights.
+
+    @abstractmethod
+    def lay_out(self, channel_axis: ChannelAxis, *inputs: Any, **_: Any) -> Layout:
+        """Check that the inputs suit each other. There is a `Form` or None for each of `INPUTS`."""
+
+
+class Backends(NamedTuple, Generic[_Settings]):
+    """Each operator builds one under `TYPE_CHECKING`, so that mypy checks its three modules."""
+
+    reference: Run[_Settings, np.ndarray]
+    cpu: Run[_Settings, np.ndarray]
+    cuda: "Run[_Settings, DeviceArray]"

@@ -1,0 +1,1 @@
+"""One module for each operator: its settings, and its public function."""

@@ -1,0 +1,104 @@
+"""The bilateral filter on a grid."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from lumagrid import _checks
+from lumagrid._arrays.axes import ChannelAxis, companion_axes, find_axes, require_grey_or_rgb
+from lumagrid._executor.execute import Common, execute
+from lumagrid._executor.settings import Backends, Form, Image, Layout, Settings
+from refimpl.backend import Range
+
+MAX_SIGMA_SPATIAL = 1024
+_HALO_CELLS = 4  # Half a cell of splat, two of blur and one of slice, rounded up.
+
+
+@dataclass(frozen=True, slots=True)
+class Bilateral(Settings):
+    KERNELS, INPUTS = "bilateral", ("image", "guide")
+
+    cell: int
+    sigma_color: float
+    value_range: Range | None
+    guide_range: Range | None
+
+    def lay_out(self, channel_axis: ChannelAxis, image: Form, guide: Form | None) -> Layout:
+        axes, edges = find_axes("image", image.shape, channel_axis), None
+        if guide is None:
+            require_grey_or_rgb("image", axes, "pass a guide, or check channel_axis")
+        else:
+            guide_axes = companion_axes("guide", guide.shape, "image", axes)
+            require_grey_or_rgb("guide", guide_axes)
+            edges = guide.colours(guide_axes, "guide_range", self.guide_range)
+        pixels, halo = image.colours(axes, "value_range", self.value_range), _HALO_CELLS * self.cell
+        return Layout(image=pixels, out=pixels, companion=edges, halo=halo, alignment=self.cell)
+
+
+def bilateral_filter(
+    image: Image,
+    sigma_spatial: int = 8,
+    sigma_color: float = 0.1,
+    *,
+    guide: Any = None,
+    value_range: tuple[float, float] | None = None,
+    guide_range: tuple[float, float] | None = None,
+    channel_axis: int | str | None = "auto",
+    out: Any = None,
+    backend: str = "auto",
+    check_values: bool = True,
+) -> Image:
+    """Smooth an image but keep its edges, with a bilateral grid.
+
+    Parameters
+    ----------
+    image : array
+        Grey or RGB, with or without alpha, or a batch. With a guide, any number of channels.
+    sigma_spatial : int
+        The side of a grid cell in pixels, from 1 to 1024. It smooths like a Gaussian whose sigma
+        is 1.12 times this.
+    sigma_color : float
+        The height of a grid cell, as a fraction of the range; at least 0.001. Steps in
+        brightness several times larger survive.
+    guide : array, optional
+        A grey or RGB image of the same size and of any type, whose edges are kept in place of
+        the image's own (joint bilateral filtering).
+    value_range, guide_range : (float, float), optional
+        Black and white in the image and in the guide. By default, those of the type.
+    channel_axis, out, backend, check_values
+        As for every operator; see docs/api.md.
+
+    Returns
+    -------
+    array
+        Of the image's shape and type.
+
+    References
+    ----------
+    Chen, Paris and Durand, "Real-time edge-aware image processing with the bilateral grid", 2007.
+
+    Examples
+    --------
+    >>> import numpy as np, lumagrid as lg
+    >>> lg.bilateral_filter(np.array([[49, 51, 50, 200, 201, 199]], np.uint8), 1)
+    array([[ 50,  50,  50, 200, 200, 200]], dtype=uint8)
+    """
+    if guide is None and guide_range is not None:
+        raise ValueError("guide_range needs a guide: the image's own range is value_range")
+    settings = Bilateral(
+        cell=_checks.whole("sigma_spatial", sigma_spatial, 1, MAX_SIGMA_SPATIAL),
+        sigma_color=_checks.sigma_color(sigma_color),
+        value_range=_checks.value_range("value_range", value_range),
+        guide_range=_checks.value_range("guide_range", guide_range),
+    )
+    common = Common(channel_axis=channel_axis, out=out, backend=backend, check_values=check_values)
+    return execute(settings, common, image, guide)
+
+
+if TYPE_CHECKING:
+    import kernels_cpu.bilateral
+    import kernels_cuda.bilateral
+    import refimpl.bilateral
+
+    Backends[Bilateral](
+        refimpl.bilateral.run, kernels_cpu.bilateral.run, kernels_cuda.bilateral.run
+    )

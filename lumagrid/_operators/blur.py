@@ -1,0 +1,99 @@
+"""The box blur."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lumagrid import _checks
+from lumagrid._arrays.axes import ChannelAxis, find_axes
+from lumagrid._executor.execute import Common, execute
+from lumagrid._executor.settings import Backends, Form, Image, Layout, Settings
+
+MODES = ("nearest", "reflect", "mirror", "valid")
+ARITHMETICS = ("exact", "halide")
+MAX_SIZE = 65535  # Up to here, sums of 16-bit pixels stay exact in float64.
+
+
+@dataclass(frozen=True, slots=True)
+class Blur(Settings):
+    KERNELS = "blur"
+
+    size: int
+    mode: str
+    arithmetic: str
+
+    def lay_out(self, channel_axis: ChannelAxis, image: Form) -> Layout:
+        axes, size = find_axes("image", image.shape, channel_axis), self.size
+        if self.arithmetic == "halide" and (size != 3 or image.dtype != np.uint16):
+            raise ValueError(
+                f"arithmetic='halide' is defined for uint16 and size=3, not {image.dtype} and "
+                f"size={size}: use arithmetic='exact'"
+            )
+        lost = size - 1 if self.mode == "valid" else 0
+        if lost >= min(axes.height, axes.width):
+            raise ValueError(
+                f"mode='valid' leaves nothing of a {axes.height}×{axes.width} image at "
+                f"size={size}: use a smaller size or another mode"
+            )
+        channels = None if axes.channel_axis is None else axes.channels
+        result = axes.resized(axes.height - lost, axes.width - lost, channels)
+        return Layout(image=image.numbers(axes), out=image.numbers(result), halo=size // 2)
+
+
+def box_blur(
+    image: Image,
+    size: int = 3,
+    *,
+    mode: str = "nearest",
+    arithmetic: str = "exact",
+    channel_axis: int | str | None = "auto",
+    out: Any = None,
+    backend: str = "auto",
+) -> Image:
+    """Replace each pixel by the mean of the square around it.
+
+    Parameters
+    ----------
+    image : array
+        An image with any number of channels, or a batch of them. Alpha is blurred too.
+    size : int
+        The side of the square, in pixels: odd, from 1 to 65535.
+    mode : {"nearest", "reflect", "mirror", "valid"}
+        How the image goes on past its border, as in `scipy.ndimage`. "valid" keeps only the
+        pixels whose whole square is inside, so each side shrinks by ``size - 1``.
+    arithmetic : {"exact", "halide"}
+        "exact" sums without overflow and rounds once. "halide" (uint16, size 3) is Halide's
+        `blur` app bit for bit: sums wrap at 16 bits, so bright areas turn dark.
+    channel_axis, out, backend
+        As for every operator; see docs/api.md.
+
+    Returns
+    -------
+    array
+        Of the image's type. NaN reaches only the squares that hold it.
+
+    Examples
+    --------
+    >>> import numpy as np, lumagrid as lg
+    >>> lg.box_blur(np.array([[0, 0, 90, 0, 0]], np.uint8))
+    array([[ 0, 30, 30, 30,  0]], dtype=uint8)
+    """
+    size = _checks.whole("size", size, 1, MAX_SIZE)
+    if size % 2 == 0:
+        raise ValueError(f"size must be odd to have a centre: use {size - 1} or {size + 1}")
+    settings = Blur(
+        size=size,
+        mode=_checks.choice("mode", mode, MODES),
+        arithmetic=_checks.choice("arithmetic", arithmetic, ARITHMETICS),
+    )
+    common = Common(channel_axis=channel_axis, out=out, backend=backend)
+    return execute(settings, common, image)
+
+
+if TYPE_CHECKING:
+    import kernels_cpu.blur
+    import kernels_cuda.blur
+    import refimpl.blur
+
+    Backends[Blur](refimpl.blur.run, kernels_cpu.blur.run, kernels_cuda.blur.run)

@@ -1,0 +1,121 @@
+"""The local Laplacian filter."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from lumagrid import _checks
+from lumagrid._arrays.axes import ChannelAxis, find_axes, require_grey_or_rgb
+from lumagrid._executor.execute import Common, execute
+from lumagrid._executor.settings import Backends, Form, Image, Layout, Settings
+from lumagrid._operators import curves
+from refimpl.backend import Range
+from refimpl.curves import Curve
+
+MAX_INTENSITY_LEVELS = 256
+MAX_PYRAMID_LEVELS = 20
+_HALO_SAMPLES = 3  # Of the coarsest level.
+
+
+@dataclass(frozen=True, slots=True)
+class Laplacian(Settings):
+    """The remapping is `slope * value` plus the call's table, as in `refimpl.curves`."""
+
+    KERNELS = "laplacian"
+
+    slope: float
+    pyramid_levels: int
+    value_range: Range | None = None
+    clip: bool = False
+    epsilon: float = 0.01  # Keeps the noise in dark pixels from growing with their brightness.
+
+    def lay_out(self, channel_axis: ChannelAxis, image: Form) -> Layout:
+        axes = find_axes(image.name, image.shape, channel_axis)
+        require_grey_or_rgb(image.name, axes)
+        pixels = image.colours(axes, "value_range", self.value_range)
+        coarsest = 2 ** (self.pyramid_levels - 1)
+        return Layout(image=pixels, out=pixels, halo=_HALO_SAMPLES * coarsest, alignment=coarsest)
+
+
+def local_laplacian(
+    image: Image,
+    detail: float = 1.0,
+    contrast: float = 1.0,
+    *,
+    curve: Curve | None = None,
+    intensity_levels: int = 8,
+    pyramid_levels: int = 8,
+    value_range: tuple[float, float] | None = None,
+    clip: bool = True,
+    channel_axis: int | str | None = "auto",
+    out: Any = None,
+    backend: str = "auto",
+    check_values: bool = True,
+) -> Image:
+    """Boost or smooth detail, and change contrast, without halos.
+
+    Parameters
+    ----------
+    image : array
+        Grey or RGB, or a batch. Alpha passes through.
+    detail : float
+        0 leaves small differences alone, 1 about doubles them, and -1 flattens them.
+    contrast : float
+        Scales large differences: below 1 compresses them. ``detail=0, contrast=1`` changes nothing.
+    curve : callable, optional
+        ``curve(value, level)``, vectorised on 0..1, says what becomes of a value next to a pixel
+        of brightness `level`. It replaces `detail` and `contrast`. See `paris_curve`.
+    intensity_levels : int
+        How many levels the curve is sampled at, from 2 to 256. Without a curve, differences up
+        to about ``1 / (intensity_levels - 1)`` of the range count as detail.
+    pyramid_levels : int
+        From 1 to 20. Features up to about ``2 ** pyramid_levels`` pixels are affected.
+    value_range : (float, float), optional
+        Black and white. By default, those of the type.
+    clip : bool
+        Whether to clip the result to the range. Integers always saturate at their type's limits.
+    channel_axis, out, backend, check_values
+        As for every operator; see docs/api.md.
+
+    Returns
+    -------
+    array
+        Of the image's shape and type.
+
+    References
+    ----------
+    Paris, Hasinoff and Kautz, "Local Laplacian filters", 2011.
+    Aubry, Paris, Hasinoff, Kautz and Durand, "Fast local Laplacian filters", 2014.
+
+    Examples
+    --------
+    >>> import numpy as np, lumagrid as lg
+    >>> lg.local_laplacian(np.array([[128, 128, 138, 128, 128]], np.uint8))
+    array([[128, 128, 145, 128, 128]], dtype=uint8)
+    """
+    detail = _checks.number("detail", detail, -curves.MAX_STRENGTH, curves.MAX_STRENGTH)
+    contrast = _checks.number("contrast", contrast, -curves.MAX_STRENGTH, curves.MAX_STRENGTH)
+    levels = _checks.whole("intensity_levels", intensity_levels, 2, MAX_INTENSITY_LEVELS)
+    settings = Laplacian(
+        slope=contrast,
+        pyramid_levels=_checks.whole("pyramid_levels", pyramid_levels, 1, MAX_PYRAMID_LEVELS),
+        value_range=_checks.value_range("value_range", value_range),
+        clip=bool(clip),
+    )
+    if curve is None:
+        table = curves.halide_table(detail, contrast, levels)
+    elif (detail, contrast) == (1, 1):
+        table = curves.curve_table(curve, levels)
+    else:
+        raise ValueError("curve replaces detail and contrast: pass either it or them")
+    common = Common(channel_axis=channel_axis, out=out, backend=backend, check_values=check_values)
+    return execute(settings, common, image, table=table)
+
+
+if TYPE_CHECKING:
+    import kernels_cpu.laplacian
+    import kernels_cuda.laplacian
+    import refimpl.laplacian
+
+    Backends[Laplacian](
+        refimpl.laplacian.run, kernels_cpu.laplacian.run, kernels_cuda.laplacian.run
+    )
