@@ -1,4 +1,8 @@
-"""The per-pixel steps of the tone map. Threads take bands of rows, and the lanes hold pixels."""
+"""The tone map, in three passes: log luminance, its texture, and the picture.
+
+The middle pass is the local Laplacian filter. In the other two, threads take bands of rows and the
+lanes hold pixels. The exposure comes from few samples, so the reference's `meter` finds it.
+"""
 
 import math
 from functools import lru_cache
@@ -8,9 +12,20 @@ import numpy as np
 from numba import float32, int32
 
 from kernels_cpu import laplacian
-from kernels_cpu.common import clamp_unit
+from kernels_cpu.common import clamp_unit, copy
 from kernels_cpu.compiling import inline, routine
-from kernels_cpu.rows import Rows, address, fetch, read_row, reading, upcoming, write_row, writing
+from kernels_cpu.rows import (
+    Rows,
+    address,
+    fetch,
+    in_place,
+    read_row,
+    reading,
+    row_address,
+    upcoming,
+    write_row,
+    writing,
+)
 from kernels_cpu.runtime import Plan, padded
 from kernels_cpu.simd import (
     LANES,
@@ -18,138 +33,191 @@ from kernels_cpu.simd import (
     Vector,
     bitcast,
     convert,
+    lerp,
     load,
     maximum,
     minimum,
     nearest,
+    pointer,
+    splat,
+    square_root,
     store,
     where_less,
 )
 from kernels_cpu.tiles import Stage, Tile
 from refimpl.backend import Call, Pixels
-from refimpl.tonemap import STOPS, Tone, meter
+from refimpl.tonemap import (
+    BRIGHTEST,
+    DARKEST,
+    KNEE,
+    LOWEST_LOG,
+    MOST_STOPS,
+    REC_709,
+    SRGB_KNEE,
+    SRGB_SLOPE,
+    STOPS,
+    WHITENING,
+    Tone,
+    meter,
+)
 
 if TYPE_CHECKING:
     from lumagrid._operators.tonemap import ToneMap
 
 _STRIP = 1024
 _PITCH = padded(_STRIP)
-_REC_709 = (0.2126, 0.7152, 0.0722)
-_DARKEST, _BRIGHTEST = 2.0**-126, 2.0**127
-_LOWEST_LOG = 2.0**-10
+_TONE_SIZE = len(Tone._fields)
+# sRGB's curve as a polynomial in the fourth root of the light, which is good to 1e-5.
+_SRGB_SERIES = (-0.06162971, 0.164974, 1.244214, -0.55755565, 0.27275224, -0.06275899)
 _MANTISSA_BITS = 23
 _ROOT_HALF_AS_BITS = 0x3F3504F3
 _LN2 = math.log(2)
 
 
-class Encoding(NamedTuple):
-    hdr: Rows
-    logs: Rows
-    floors: Floats
-    stops: float
-
-
-class Rendering(NamedTuple):
+class Job(NamedTuple):
     hdr: Rows
     logs: Rows
     details: Rows
     out: Rows
-    tones: Floats
+    tones: Floats  # A `Tone` for each image.
     saturation: float
 
 
 class Scratch(NamedTuple):
-    planes: Floats
-    logs: Floats
-    details: Floats
+    planes: Floats  # A row of pixels.
+    shown: Floats  # The luminance of its result, which may be above white.
 
 
 def run(settings: "ToneMap", call: Call[np.ndarray]) -> int:
     assert call.companion is not None
     size = call.image.array.shape[:3]
-    tones = np.broadcast_to(meter(call.companion.array, settings), (size[0], len(Tone._fields)))
-    floors, tones = tones[:, 0].copy(), tones[:, 1:].copy()
-    logs, details = (Pixels(np.empty((*size, 1), np.float32), colours=1) for _ in range(2))
-    hdr = reading(call.image)
-    if faults := _plan(_encode_tile, size).run(
-        Encoding(hdr, writing(logs), address(floors), STOPS)
-    ):
+    tones = np.empty((size[0], _TONE_SIZE), np.float32)
+    tones[:] = meter(call.companion.array, settings)
+    logs, details = (Pixels(_padded_plane(size), colours=1) for _ in range(2))
+    job = Job(
+        hdr=reading(call.image),
+        logs=in_place(logs.array),
+        details=in_place(details.array),
+        out=writing(call.out, alpha_from=call.image.array),
+        tones=address(tones),
+        saturation=settings.saturation,
+    )
+    colours = call.out.colours
+    if faults := _plan(_encode_log, size, colours).run(job):
         return faults
     laplacian.run(settings.texture, Call(image=logs, out=details, table=call.table))
-    out = writing(call.out, alpha_from=call.image.array)
-    job = Rendering(hdr, reading(logs), reading(details), out, address(tones), settings.saturation)
-    return _plan(_render_tile, size).run(job)
+    return _plan(_render, size, colours).run(job._replace(hdr=reading(Pixels(call.image.array))))
+
+
+def _padded_plane(size: tuple[int, ...]) -> np.ndarray:
+    """A stack of grey images, after whose end there is room to load one more vector."""
+    return np.empty(math.prod(size) + LANES, np.float32)[:-LANES].reshape(*size, 1)
 
 
 @lru_cache(maxsize=64)
-def _plan(kernel: Any, size: tuple[int, ...]) -> Plan:
+def _plan(kernel: Any, size: tuple[int, ...], colours: int) -> Plan:
     images, height, width = size
-    return Plan(
-        kernel, (), images, Scratch(4 * _PITCH, _PITCH, _PITCH), Stage(height, width, _STRIP)
-    )
+    scratch = Scratch(planes=4 * _PITCH, shown=_PITCH)
+    return Plan(kernel, (colours,), images, scratch, Stage(height, width, _STRIP))
+
+
+@inline
+def _tone_of(job: Job, image: int) -> Tone:
+    numbers = job.tones + _TONE_SIZE * image
+    return Tone(numbers[0], numbers[1], numbers[2], numbers[3], numbers[4])
+
+
+@inline
+def _row_of(plane: Rows, tile: Tile, y: int) -> Floats:
+    return pointer(row_address(plane, tile.image, y), float32) + tile.left
 
 
 @routine
-def _encode_tile(job: Encoding, scratch: Scratch, tile: Tile) -> int:
-    count, floor = tile.right - tile.left, job.floors[tile.image]
+def _encode_log(job: Job, scratch: Scratch, tile: Tile, colours: int) -> int:
+    count, floor = tile.right - tile.left, _tone_of(job, tile.image).floor
     faults = 0
     for y in range(tile.top, tile.bottom):
         faults |= read_row(job.hdr, tile.image, y, tile.left, count, scratch.planes, _PITCH)
         below = upcoming(job.hdr, tile.image, y + 1, tile.left)
         for x in range(0, count, LANES):
-            fetch(below, x, job.hdr.channels)
-            stops = _log2(_luminance(scratch.planes + x, job.hdr.channels))
-            level = (stops - floor) * (1 / job.stops)
-            store(scratch.logs + x, minimum(maximum(level, _LOWEST_LOG), 1))
-        write_row(job.logs, tile.image, y, tile.left, count, scratch.logs, _PITCH)
+            fetch(below, x, colours)
+            level = (_log2(_split(scratch.planes + x, colours)[1]) - floor) * (1 / STOPS)
+            store(scratch.shown + x, minimum(maximum(level, LOWEST_LOG), 1))
+        copy(scratch.shown, _row_of(job.logs, tile, y), count)
     return faults
 
 
 @routine
-def _render_tile(job: Rendering, scratch: Scratch, tile: Tile) -> int:
-    count, tone = tile.right - tile.left, job.tones + 4 * tile.image
-    log_gain, detail_gain, offset, burn = tone[0], tone[1], tone[2], tone[3]
-    # Once used, the two inputs' rows hold what the channels have in common.
-    shown, luminance = scratch.logs, scratch.details
+def _render(job: Job, scratch: Scratch, tile: Tile, colours: int) -> int:
+    count, tone = tile.right - tile.left, _tone_of(job, tile.image)
+    per_floor = _exp2(splat(-tone.floor, float32, LANES))
     for y in range(tile.top, tile.bottom):
         read_row(job.hdr, tile.image, y, tile.left, count, scratch.planes, _PITCH)
-        read_row(job.logs, tile.image, y, tile.left, count, scratch.logs, _PITCH)
-        read_row(job.details, tile.image, y, tile.left, count, scratch.details, _PITCH)
+        # Two short loops run faster than one long one, whose divisions would wait for each other.
+        logs, details = _row_of(job.logs, tile, y), _row_of(job.details, tile, y)
         for x in range(0, count, LANES):
-            stops = load(scratch.logs + x) * log_gain + load(scratch.details + x) * detail_gain
-            exposed = _exp2(minimum(maximum(stops + offset, -60), 60))
-            store(shown + x, exposed * (1 + exposed * burn) / (1 + exposed))
-            store(luminance + x, _luminance(scratch.planes + x, job.hdr.channels))
+            stops = load(logs + x) * tone.log_gain + load(details + x) * tone.detail_gain
+            exposed = _exp2(minimum(maximum(stops + tone.offset, -MOST_STOPS), MOST_STOPS))
+            store(scratch.shown + x, exposed * (1 + exposed * tone.burn) / (1 + exposed))
         below = upcoming(job.hdr, tile.image, y + 1, tile.left)
         result = upcoming(job.out, tile.image, y, tile.left)
         for x in range(0, count, LANES):
-            fetch(below, x, job.out.colours)
-            fetch(result, x, job.out.colours)
-            for colour in range(job.out.colours):
-                plane = scratch.planes + colour * _PITCH
-                tint = _light(plane + x) / load(luminance + x) - 1
-                store(plane + x, _srgb(clamp_unit(load(shown + x) * (1 + tint * job.saturation))))
+            fetch(below, x, colours)
+            fetch(result, x, colours)
+            (red, green, blue), luminance = _split(scratch.planes + x, colours)
+            shown = load(scratch.shown + x) * clamp_unit((luminance - 2 * DARKEST) * per_floor)
+            if colours == 1:
+                store(scratch.planes + x, _srgb(minimum(shown, 1)))
+                continue
+            grey, vivid = shown - shown * job.saturation, shown * job.saturation
+            per_luminance = 1 / luminance
+            display = _to_display(
+                maximum(red * per_luminance * vivid + grey, 0),
+                maximum(green * per_luminance * vivid + grey, 0),
+                maximum(blue * per_luminance * vivid + grey, 0),
+            )
+            for colour in range(3):
+                store(scratch.planes + colour * _PITCH + x, display[colour])
         write_row(job.out, tile.image, y, tile.left, count, scratch.planes, _PITCH)
     return 0
 
 
 @inline
-def _light(plane: Floats) -> Vector:
-    return minimum(maximum(load(plane), _DARKEST), _BRIGHTEST)
+def _split(planes: Floats, colours: int) -> tuple[tuple[Vector, ...], Vector]:
+    """The colours, made positive and finite, and their luminance."""
+    red = _light(planes)
+    if colours == 1:
+        return (red, red, red), red
+    green, blue = _light(planes + _PITCH), _light(planes + 2 * _PITCH)
+    luminance = red * REC_709[0] + green * REC_709[1] + blue * REC_709[2]
+    return (red, green, blue), maximum(luminance, DARKEST)
 
 
 @inline
-def _luminance(planes: Floats, channels: int) -> Vector:
-    if channels < 3:
-        return _light(planes)
-    red, green, blue = _light(planes), _light(planes + _PITCH), _light(planes + 2 * _PITCH)
-    return maximum(red * _REC_709[0] + green * _REC_709[1] + blue * _REC_709[2], _DARKEST)
+def _light(plane: Floats) -> Vector:
+    return minimum(maximum(load(plane), DARKEST), BRIGHTEST)
+
+
+@inline
+def _to_display(red: Vector, green: Vector, blue: Vector) -> tuple[Vector, ...]:
+    peak = maximum(maximum(red, green), maximum(blue, DARKEST))
+    knee = minimum(maximum(minimum(minimum(red, green), blue), KNEE), 1)
+    excess, room = maximum(peak - knee, 0), 1 - knee
+    fitted = minimum(peak, knee) + excess * room / maximum(excess + room, DARKEST)
+    scale, tint = fitted / peak, 1 / (1 + WHITENING * (peak - fitted))
+    red, green, blue = _srgb(red * scale), _srgb(green * scale), _srgb(blue * scale)
+    white = maximum(maximum(red, green), blue)
+    return lerp(white, red, tint), lerp(white, green, tint), lerp(white, blue, tint)
 
 
 @inline
 def _srgb(linear: Vector) -> Vector:
-    curved = _exp2(_log2(maximum(linear, _DARKEST)) * (1 / 2.4)) * 1.055 - 0.055
-    return where_less(linear, 0.0031308, linear * 12.92, minimum(curved, 1))
+    root = square_root(square_root(linear))
+    curved = root * _SRGB_SERIES[5] + _SRGB_SERIES[4]
+    for power in range(3, -1, -1):
+        curved = curved * root + _SRGB_SERIES[power]
+    # White must be exactly 1, though the series misses it by a little.
+    return where_less(linear, SRGB_KNEE, linear * SRGB_SLOPE, minimum(curved * (1 + 1e-5), 1))
 
 
 @inline

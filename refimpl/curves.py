@@ -5,6 +5,7 @@ each small step of the value, and a column for each intensity level. Back ends r
 `slope * value + table[row, level]`, so that the linear part has no steps.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -15,6 +16,14 @@ Curve = Callable[[np.ndarray, np.ndarray], np.ndarray]
 STEPS = 256  # Table rows from one intensity level to the next.
 _NOISE = 0.01  # Paris et al. amplify no difference below this, and fade in up to twice this.
 _CACHE_LINE = 64
+_FEWEST_LEVELS, _MOST_LEVELS = 16, 128  # For a curve that chooses its own.
+_LEVELS_AT_ONCE = 8  # Kernels take this many for the price of one.
+_LEAST_SMOOTHING = 0.6  # The sigma of a Gaussian, in spacings of the intensity levels.
+_MOST_RIPPLE = 0.3  # How much the gain of fine detail may vary from one level to the next.
+_MOST_SMOOTHING = 16.0
+
+_TONE_STRENGTH = 2.2  # At full strength, a value of 0.2 becomes 0.38 and the least slope is 0.52.
+_MOST_SOFTENING = 0.75  # The share of detail that a clarity of -1 removes.
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,63 @@ class ParisCurve:
             detail = size + (detail - size) * above_noise**2 * (3 - 2 * above_noise)
         edge = self.sigma + self.beta * (size - self.sigma)
         return level + np.sign(difference) * np.where(size <= self.sigma, detail, edge)
+
+    def levels_needed(self) -> int:
+        """Several across the width of detail, and more if the curve is steep there."""
+        across = 3 + 3 * max(1 - self.alpha, 0)
+        needed = 1 + across / self.sigma if self.sigma else 0
+        needed = min(max(needed, _FEWEST_LEVELS), _MOST_LEVELS)
+        return _LEVELS_AT_ONCE * math.ceil(needed / _LEVELS_AT_ONCE)
+
+    def table(self, levels: int) -> np.ndarray:
+        """The curve for a slope of 1, smoothed until this many levels can follow it.
+
+        Where a curve bends more sharply than that, detail gets one gain on each level and another
+        between them, which draws rings in skies.
+        """
+        rows, smoothing = STEPS * (levels - 1), _LEAST_SMOOTHING
+        change = self._smoothed_change(rows, smoothing)
+        while _ripple(change, rows) > _MOST_RIPPLE and smoothing < _MOST_SMOOTHING:
+            smoothing *= 1.2
+            change = self._smoothed_change(rows, smoothing)
+        return change[rows + np.arange(rows + 1)[:, None] - STEPS * np.arange(levels)]
+
+    def _smoothed_change(self, rows: int, smoothing: float) -> np.ndarray:
+        """What is added to differences of -1 to 1, in steps of 1 / rows."""
+        reach = math.ceil(4 * smoothing * STEPS)
+        differences = np.arange(-rows - reach, rows + reach + 1) / rows
+        change = self(differences, np.zeros(1)) - differences
+        gaussian = np.exp(-0.5 * np.square(np.arange(-reach, reach + 1) / (smoothing * STEPS)))
+        return np.convolve(change, gaussian / gaussian.sum(), "valid")
+
+
+def _ripple(change: np.ndarray, rows: int) -> float:
+    """The spread of the gain of fine detail, which mixes the slopes of the two nearest levels."""
+    slopes = np.diff(change[rows - STEPS : rows + STEPS + 1]) * rows
+    fraction = (np.arange(STEPS) + 0.5) / STEPS
+    return float(np.ptp((1 - fraction) * slopes[STEPS:] + fraction * slopes[:STEPS]))
+
+
+def sliders_table(shadows: float, highlights: float, clarity: float, levels: int) -> np.ndarray:
+    """A photographer's sliders, each from -1 to 1, for a slope of 1.
+
+    Large differences follow a rising tone curve through black and white. Small ones get back the
+    slope that it takes away, and so keep their texture.
+    """
+    value, level = table_axes(levels)
+    tones = 1 - _lift(1 - _lift(value[:, 0], shadows), -highlights)
+    slope = np.minimum(np.gradient(tones, value[:, 0]), 1)[::STEPS]
+    gain = (1 - slope) + clarity * (1 if clarity > 0 else _MOST_SOFTENING)
+    difference = value - level
+    bump = difference * np.exp(-0.5 * np.square(difference * (levels - 1)))
+    return tones[:, None] - value + gain * bump
+
+
+def _lift(values: np.ndarray, strength: float) -> np.ndarray:
+    """Raise the dark values. A negative strength undoes what the positive one does."""
+    before = np.linspace(0, 1, len(values))
+    after = before + _TONE_STRENGTH * abs(strength) * before * (1 - before) ** 4
+    return np.interp(values, before, after) if strength >= 0 else np.interp(values, after, before)
 
 
 def table_axes(levels: int) -> tuple[np.ndarray, np.ndarray]:

@@ -22,6 +22,13 @@ __all__ = ["local_laplacian", "remapping_table"]
 # so repeating its edge there equals having extended the input without end.
 _MARGIN = 4
 
+# The limits of `roll_off`.
+DARKEST = 1e-6  # It stands in for black as a divisor.
+MOST_GAIN = 4.0  # A change is at most this many times a pixel's distance from black, or from white.
+MOST_LOSS = 0.49  # Below a half, even the darkest 8-bit value does not round to black.
+WHITE_MARGIN = 1 / 400  # Above half of an 8-bit step, nothing rounds to white.
+CHROMA_SHARE = 0.75
+
 
 def remapping_table(detail: float, contrast: float, intensity_levels: int = 8) -> np.ndarray:
     """Halide's remapping, less its term `contrast * value`: (rows, intensity_levels)."""
@@ -37,11 +44,13 @@ def local_laplacian(
     slope: float = 1.0,
     pyramid_levels: int = 8,
     epsilon: float = 0.01,
+    roll_off: bool = False,
 ) -> np.ndarray:
     """Filter image (H, W, 1 or 3), in 0..1. The result is not clipped.
 
     Around intensity level k, a value is remapped to ``slope * value + table[row, k]``, where the
     rows divide 0..1 evenly. `epsilon` keeps the noise in dark pixels from being scaled up.
+    With `roll_off`, changes fade out before any colour would clip.
     """
     grey = np.pad(luma(image), _MARGIN, "edge")
     row = (clamp_unit(grey) * np.float32(len(table) - 1)).astype(np.intp)
@@ -58,10 +67,29 @@ def local_laplacian(
         detail = remapped[level] - _upsample(remapped[level + 1], shape)
         output = _upsample(output, shape) + _select(detail, guides[level])
 
+    inside = np.s_[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
+    grey, change = guides[0][inside], (output - guides[0])[inside]
+    if roll_off:
+        return _recolour_gently(image, grey, change)
     # Recolour: scale the channels by (output + epsilon) / (grey + epsilon). The absolute value
     # keeps the divisor away from zero where the input dips below its range.
-    gain = 1 + (output - guides[0]) / (np.abs(guides[0]) + epsilon)
-    return image * gain[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
+    return image * (1 + change / (np.abs(grey) + epsilon))
+
+
+def _recolour_gently(image: np.ndarray, grey: np.ndarray, change: np.ndarray) -> np.ndarray:
+    """Change the brightness by as much as there is room for, and keep the hue.
+
+    There is no room at black or at white, so both stay. All amounts are fractions of the grey.
+    """
+    grey = np.maximum(grey, DARKEST)
+    brightest = np.maximum(image.max(axis=-1, keepdims=True), grey)
+    room_above = np.minimum((1 - WHITE_MARGIN) / brightest - 1, MOST_GAIN)
+    room_below = np.minimum(MOST_GAIN * (1 / grey - 1), MOST_LOSS)
+    room = np.maximum(np.where(change > 0, room_above, room_below), 0)
+    wanted = change / grey
+    allowed = wanted * room / np.sqrt(wanted**2 + room**2 + DARKEST**2)
+    # Brightened colours look garish if their chroma grows as much as their luma.
+    return image + allowed * np.where(change > 0, grey + CHROMA_SHARE * (image - grey), image)
 
 
 def _downsample(level: np.ndarray) -> np.ndarray:
@@ -101,7 +129,12 @@ def run(settings: "Laplacian", call: Call[np.ndarray]) -> int:
     def compute(image: np.ndarray) -> np.ndarray:
         colours = image[..., : call.image.colours]
         return local_laplacian(
-            colours, table, settings.slope, settings.pyramid_levels, settings.epsilon
+            colours,
+            table,
+            settings.slope,
+            settings.pyramid_levels,
+            settings.epsilon,
+            settings.roll_off,
         )
 
     return each_image(call, compute, settings.clip)

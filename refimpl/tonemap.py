@@ -21,8 +21,20 @@ LOWEST_LOG = 2.0**-10  # The Laplacian divides by its input, which must therefor
 MOST_STOPS = 60.0  # The shoulder squares the exposure, which must stay finite.
 STOPS = 20.0  # The span of log luminance that is filtered.
 HEADROOM = 5.0  # How much of that span lies above white.
+LOWEST_FLOOR = -120.0  # In stops. It must be a normal number too.
 PERCENTILES = (0.05, 0.5, 0.99)  # Black, middle and white. Lamps and dead pixels do not count.
 MIDDLE_GREY = math.log2(0.18)
+
+# Telling a background of noise from a dark scene. Amounts are in stops.
+NOISE_REACH = 4.0  # Noise stays below its median plus this.
+LEAST_GRAIN = 0.3  # Its neighbouring samples differ by at least this much on average,
+FEATURELESS = 0.9  # and by at least this share of what distant ones do.
+FEWEST_LIT = 4  # Fewer samples above it than this are hot pixels.
+
+# Colours that are too bright for the display.
+KNEE = 0.75  # Above this, the brightest channel of a colour bends towards 1.
+WHITENING = 0.3  # How quickly light that does not fit turns a colour white.
+SRGB_KNEE, SRGB_SLOPE, SRGB_POWER, SRGB_OFFSET = 0.0031308, 12.92, 1 / 2.4, 0.055
 
 
 class Tone(NamedTuple):
@@ -48,8 +60,8 @@ def tone_map(
 
 def meter(samples: np.ndarray, settings: "ToneMap") -> np.ndarray:
     """Samples (..., h, w, channels) -> float32 (..., fields of a `Tone`)."""
-    black, middle, white = np.moveaxis(_log_percentiles(samples), -1, 0)
-    floor = white + HEADROOM - STOPS
+    black, middle, white = np.moveaxis(_percentiles(_without_noise(_logs(samples))), -1, 0)
+    floor = np.maximum(white + HEADROOM - STOPS, LOWEST_FLOOR)
     black, middle = np.maximum(black, floor), np.maximum(middle, floor)
     compression = np.minimum(1, settings.dynamic_range / np.maximum(white - black, 1e-3))
     # Aim the middle at middle grey, unless that would push white far into the shoulder.
@@ -79,20 +91,65 @@ def render(
     # The shoulder of Reinhard et al. (2002), which takes white to 1.
     shown = exposed * (1 + exposed * tone.burn) / (1 + exposed)
     colours, luminance = _split(hdr)
-    linear = np.clip(shown * (1 + saturation * (colours / luminance - 1)), 0, 1)
-    return np.where(linear <= 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
+    # Light below the floor was filtered as if it lay there, and now falls off to black.
+    shown = shown * np.clip((luminance - 2 * DARKEST) / 2.0 ** float(tone.floor), 0, 1)
+    return _to_display(np.maximum(shown * (1 + saturation * (colours / luminance - 1)), 0))
 
 
-def _log_percentiles(samples: np.ndarray) -> np.ndarray:
-    """The percentiles of each image's log luminance, over the samples that have one."""
+def _to_display(linear: np.ndarray) -> np.ndarray:
+    """Fit colours into sRGB without changing their hue, which clipping each channel would.
+
+    All channels are scaled so that the brightest fits, and what is lost turns the colour white.
+    The knee rises to the dimmest channel, so greys are left to the shoulder alone.
+    """
+    peak = np.maximum(linear.max(axis=-1, keepdims=True), DARKEST)
+    knee = np.clip(linear.min(axis=-1, keepdims=True), KNEE, 1)
+    excess, room = np.maximum(peak - knee, 0), 1 - knee
+    fitted = np.minimum(peak, knee) + excess * room / np.maximum(excess + room, DARKEST)
+    encoded = _srgb(linear * (fitted / peak))
+    white, tint = encoded.max(axis=-1, keepdims=True), 1 / (1 + WHITENING * (peak - fitted))
+    return white + (encoded - white) * tint
+
+
+def _srgb(linear: np.ndarray) -> np.ndarray:
+    curved = (1 + SRGB_OFFSET) * linear**SRGB_POWER - SRGB_OFFSET
+    return np.where(linear <= SRGB_KNEE, SRGB_SLOPE * linear, curved)
+
+
+def _logs(samples: np.ndarray) -> np.ndarray:
+    """(..., h, w, channels) -> log luminance (..., h * w), which is NaN where there is none."""
     *batch, _, _, channels = samples.shape
     with np.errstate(all="ignore"):
-        colours = np.maximum(samples[..., : colours_of(channels)], 0, dtype=np.float64)
-        logs = np.log2(colours[..., 0] if channels < 3 else colours @ REC_709).reshape(*batch, -1)
-    usable = np.abs(logs) < 127
-    ordered = np.sort(np.where(usable, logs, np.inf))
-    ranks = (usable.sum(axis=-1, keepdims=True) * np.array(PERCENTILES)).astype(np.intp)
-    return np.nan_to_num(np.take_along_axis(ordered, ranks, -1), posinf=0)
+        colours = np.maximum(samples[..., : colours_of(channels)], 0, dtype=np.float32)
+        luminance = colours[..., 0] if channels < 3 else colours @ np.array(REC_709, np.float32)
+        logs = np.log2(luminance).reshape(*batch, -1)
+    return np.where(np.abs(logs) < 127, logs, np.nan)
+
+
+def _percentiles(logs: np.ndarray) -> np.ndarray:
+    """(..., count) -> (..., 3), over the samples that are not NaN. Without any, they are 0."""
+    counts = np.count_nonzero(logs == logs, axis=-1, keepdims=True)
+    ranks = (counts * np.array(PERCENTILES)).astype(np.intp)
+    return np.nan_to_num(np.take_along_axis(np.sort(logs), ranks, -1))
+
+
+def _without_noise(logs: np.ndarray) -> np.ndarray:
+    """Leave out a background that is nothing but noise, so that what is lit sets the exposure.
+
+    Noise differs as much from one sample to the next as it does across the picture. Scenes do not.
+    """
+    lit = logs > _percentiles(logs)[..., 1:2] + NOISE_REACH
+    dim = np.where(lit, np.nan, logs)
+    grain, spread = (_mean_difference(dim, gap) for gap in (1, logs.shape[-1] // 3 + 1))
+    is_noise = (grain > LEAST_GRAIN) & (grain > FEATURELESS * spread)
+    return np.where(~lit & is_noise & (lit.sum(-1, keepdims=True) >= FEWEST_LIT), np.nan, logs)
+
+
+def _mean_difference(logs: np.ndarray, gap: int) -> np.ndarray:
+    """Over the pairs of samples that lie this far apart in reading order, and are not NaN."""
+    differences = np.abs(logs[..., gap:] - logs[..., :-gap])
+    counts = np.count_nonzero(differences == differences, axis=-1, keepdims=True)
+    return np.nansum(differences, axis=-1, keepdims=True) / np.maximum(counts, 1)
 
 
 def _split(hdr: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

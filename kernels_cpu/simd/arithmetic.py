@@ -145,6 +145,11 @@ def absolute(_: Any, floats: Any) -> Any:
 
 
 @intrinsic
+def square_root(_: Any, floats: Any) -> Any:
+    return _typed(_unary("sqrt"), floats)
+
+
+@intrinsic
 def nearest(_: Any, floats: Any) -> Any:
     """The nearest whole numbers, as floats. Ties go to the even one."""
     return _typed(_unary("rint"), floats)

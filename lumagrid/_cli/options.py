@@ -33,6 +33,7 @@ _KINDS: dict[str, dict[str, Any]] = {
     "guide": {"type": FILE},
     "guide_range": _RANGE,
     "input_scale": {"type": float},
+    "intensity_levels": {"type": int},
     "mean": _PER_CHANNEL,
     "mode": {"type": click.Choice(blur.MODES)},
     "prior": {"type": click.Choice(bgu_fit.PRIORS)},

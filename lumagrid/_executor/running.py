@@ -36,7 +36,7 @@ def run(
     result = Pixels(out, layout.out.colours, layout.out.limits)
     window = window or Window(0, 0, layout.image.axes.height, layout.image.axes.width)
     call = Call(image, result, companion, weights, table, window)
-    if faults := place.kernels(settings.KERNELS)(settings, call):
+    if faults := place.kernels(settings.KERNELS)(layout.settings or settings, call):
         if faults & Fault.WEIGHTS:
             raise ValueError("weights must be finite and not negative")
         culprit = 0 if faults & Fault.IMAGE else 1

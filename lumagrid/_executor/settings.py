@@ -58,6 +58,7 @@ class Layout(NamedTuple):
     weights: Operand | None = None
     halo: int = 0  # How many pixels a tile must see beyond its own.
     alignment: int = 1  # Tiles start at multiples of this.
+    settings: Any = None  # What kernels get in place of the settings, if that depends on shapes.
 
 
 class Settings(ABC):

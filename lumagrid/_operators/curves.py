@@ -18,8 +18,8 @@ def paris_curve(sigma: float, alpha: float, beta: float = 1.0) -> Curve:
     Parameters
     ----------
     sigma : float
-        Differences up to this fraction of the range are detail; larger ones are edges. Use at
-        least ``1 + 2 / sigma`` intensity levels to resolve it.
+        Differences up to this fraction of the range are detail; larger ones are edges. The
+        filter takes as many intensity levels as this needs. Given fewer, it smooths the curve.
     alpha : float
         Below 1 boosts detail, above 1 smooths it. Differences under 1% count as noise and are
         not boosted.
@@ -53,11 +53,8 @@ def curve_table(curve: Curve, levels: int) -> np.ndarray:
     """Any curve, for a slope of 1."""
     if not callable(curve):
         raise TypeError(f"curve must be a function of (value, level), not {curve!r}")
-    # Only our own curves are known to give the same answer each time.
-    return (_remembered if isinstance(curve, ParisCurve) else _tabulate)(curve, levels)
-
-
-def _tabulate(curve: Curve, levels: int) -> np.ndarray:
+    if isinstance(curve, ParisCurve):  # No other curve is known to give the same answer each time.
+        return _paris_table(curve, levels)
     value, level = table_axes(levels)
     remapped = np.asarray(curve(value.copy(), level))
     if remapped.shape != value.shape or remapped.dtype.kind not in "fiu":
@@ -70,4 +67,6 @@ def _tabulate(curve: Curve, levels: int) -> np.ndarray:
     return freeze(remapped - value)
 
 
-_remembered = lru_cache(maxsize=8)(_tabulate)
+@lru_cache(maxsize=8)
+def _paris_table(curve: ParisCurve, levels: int) -> np.ndarray:
+    return freeze(curve.table(levels))

@@ -9,9 +9,9 @@ from lumagrid._executor.execute import Common, execute
 from lumagrid._executor.settings import Backends, Form, Image, Layout, Settings
 from lumagrid._operators import curves
 from refimpl.backend import Range
-from refimpl.curves import Curve
+from refimpl.curves import Curve, ParisCurve
 
-MAX_INTENSITY_LEVELS = 256
+USUAL_LEVELS, MAX_INTENSITY_LEVELS = 8, 256
 MAX_PYRAMID_LEVELS = 20
 _HALO_SAMPLES = 3  # Of the coarsest level.
 
@@ -27,6 +27,7 @@ class Laplacian(Settings):
     value_range: Range | None = None
     clip: bool = False
     epsilon: float = 0.01  # Keeps the noise in dark pixels from growing with their brightness.
+    roll_off: bool = False  # Whether changes fade out before they clip, as `adjust` needs.
 
     def lay_out(self, channel_axis: ChannelAxis, image: Form) -> Layout:
         axes = find_axes(image.name, image.shape, channel_axis)
@@ -42,7 +43,7 @@ def local_laplacian(
     contrast: float = 1.0,
     *,
     curve: Curve | None = None,
-    intensity_levels: int = 8,
+    intensity_levels: int | None = None,
     pyramid_levels: int = 8,
     value_range: tuple[float, float] | None = None,
     clip: bool = True,
@@ -64,9 +65,10 @@ def local_laplacian(
     curve : callable, optional
         ``curve(value, level)``, vectorised on 0..1, says what becomes of a value next to a pixel
         of brightness `level`. It replaces `detail` and `contrast`. See `paris_curve`.
-    intensity_levels : int
+    intensity_levels : int, optional
         How many levels the curve is sampled at, from 2 to 256. Without a curve, differences up
-        to about ``1 / (intensity_levels - 1)`` of the range count as detail.
+        to about ``1 / (intensity_levels - 1)`` of the range count as detail. By default 8,
+        or as many as a `paris_curve` needs.
     pyramid_levels : int
         From 1 to 20. Features up to about ``2 ** pyramid_levels`` pixels are affected.
     value_range : (float, float), optional
@@ -94,6 +96,8 @@ def local_laplacian(
     """
     detail = _checks.number("detail", detail, -curves.MAX_STRENGTH, curves.MAX_STRENGTH)
     contrast = _checks.number("contrast", contrast, -curves.MAX_STRENGTH, curves.MAX_STRENGTH)
+    if intensity_levels is None:
+        intensity_levels = curve.levels_needed() if isinstance(curve, ParisCurve) else USUAL_LEVELS
     levels = _checks.whole("intensity_levels", intensity_levels, 2, MAX_INTENSITY_LEVELS)
     settings = Laplacian(
         slope=contrast,

@@ -17,6 +17,8 @@ from tests.release.program import RECORDS, UNIT
 
 RECORDED = dict(np.load(RECORDS / "results.npz"))
 INTERFACE = json.loads((RECORDS / "interface.json").read_text())
+# None still means 8, as the recorded results show. Only `paris_curve`, which drew rings, gets more.
+NEW_DEFAULTS = {"lumagrid.local_laplacian": [["intensity_levels", "KEYWORD_ONLY", "8"]]}
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +47,7 @@ def test_results(results, name):
 @pytest.mark.parametrize("name", INTERFACE)
 def test_every_argument_and_flag_is_still_there(name):
     then, now = INTERFACE[name], program.interface()[name]
-    assert [each for each in then if each not in now] == []
+    assert [each for each in then if each not in now] == NEW_DEFAULTS.get(name, [])
     by_place = [each for each in then if each[1] == "POSITIONAL_OR_KEYWORD"]
     assert now[: len(by_place)] == by_place
 
