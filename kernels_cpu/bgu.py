@@ -15,21 +15,11 @@ from numba import float32
 
 from kernels_cpu.common import BGU_LUMA, clamp_unit, copy, luma, span
 from kernels_cpu.compiling import inline, routine
+from kernels_cpu.pixels import Image, address, read_row, reading, restore_alpha, write_row, writing
+from kernels_cpu.prefetching import Upcoming, fetch, upcoming
 from kernels_cpu.records import Double
-from kernels_cpu.rows import (
-    Rows,
-    Upcoming,
-    address,
-    fetch,
-    read_row,
-    reading,
-    restore_alpha,
-    upcoming,
-    write_row,
-    writing,
-)
 from kernels_cpu.runtime import Plan, padded
-from kernels_cpu.simd import LANES, Floats, Ints, Vector, absolute, load, maximum, splat, store
+from kernels_cpu.simd import LANES, Floats, Ints, Vector, absolute, broadcast, load, maximum, store
 from kernels_cpu.tiles import Stage, Tile, round_up
 from refimpl.backend import Call
 
@@ -42,8 +32,8 @@ _TABLE_FLOATS = 2048  # Three tables and the planes share the first-level cache.
 
 
 class Job(NamedTuple):
-    image: Rows
-    out: Rows
+    image: Image
+    out: Image
     maps: Floats
     fits: int
     rows: int  # Of nodes.
@@ -154,7 +144,7 @@ def _cut_into_vectors(job: Job, scratch: Scratch, tile: Tile, first: int, node_s
 @routine
 def _blend_rows(first: Floats, second: Floats, fraction: float, out: Floats, count: int) -> None:
     """The row that lies `fraction` of the way from the first to the second."""
-    weight = splat(fraction, float32, LANES)
+    weight = broadcast(fraction, float32, LANES)
     for i in range(0, count, 2 * LANES):
         for j in (i, i + LANES):
             store(out + j, load(first + j) * (1 - weight) + load(second + j) * weight)
@@ -194,7 +184,7 @@ def _slice(
         x_fraction, lowest = load(scratch.x_fractions + x), scratch.lowest[vector]
         height = load(scratch.depths + x) - lowest  # Above the bin being visited.
         left = scratch.table + scratch.nodes[vector] + lowest * bin_size + output * terms
-        first = second = third = splat(0, float32, LANES)
+        first = second = third = broadcast(0, float32, LANES)
         for _ in range(lowest, scratch.highest[vector] + 1):
             weight = maximum(1 - absolute(height), 0)
             right_weight = weight * x_fraction

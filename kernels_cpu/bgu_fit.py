@@ -15,21 +15,21 @@ from numba import float32, float64, int32
 from kernels_cpu.bgu_solve import SIZE, solve
 from kernels_cpu.common import BGU_LUMA, clamp_unit, clear, luma
 from kernels_cpu.compiling import inline, routine
+from kernels_cpu.pixels import Image, address, read_row, reading
 from kernels_cpu.records import Double
-from kernels_cpu.rows import Rows, address, read_row, reading
 from kernels_cpu.runtime import Plan, Shared, padded
 from kernels_cpu.simd import (
     LANES,
     Doubles,
     Floats,
     Ints,
+    broadcast,
     convert,
     iota,
     load,
     load_lanes,
     minimum,
     nearest,
-    splat,
     store,
     store_pixels,
     where_equal,
@@ -47,9 +47,9 @@ _STRIP_NODES = 32
 
 
 class Job(NamedTuple):
-    source: Rows
-    target: Rows
-    weights: Rows  # The source again if there are no weights.
+    source: Image
+    target: Image
+    weights: Image  # The source again if there are no weights.
     maps: Floats
     weighted: bool
     regularization: Double
@@ -140,14 +140,14 @@ def _run_stage(job: Job, scratch: Scratch, tile: Tile) -> int:
 @routine
 def _read(job: Job, scratch: Scratch, image: int, y: int, left: int, count: int) -> int:
     """Read a row of each input, and lay out the two halves of each pixel's moments."""
-    pitch, ones, zeros = job.pitch, splat(1, float32, LANES), splat(0, float32, LANES)
+    pitch, ones, zeros = job.pitch, broadcast(1, float32, LANES), broadcast(0, float32, LANES)
     faults = read_row(job.source, image, y, left, count, scratch.source, pitch)
     faults |= read_row(job.target, image, y, left, count, scratch.target, pitch)
     if job.weighted:
         # A bad value may be one of no weight, so look again once those have been cleared.
         found = read_row(job.weights, image, y, left, count, scratch.weights, pitch)
-        for x in range(count if job.weights.careful else 0):
-            found |= job.weights.careful if scratch.weights[x] < 0 else 0
+        for x in range(count if job.weights.fault else 0):
+            found |= job.weights.fault if scratch.weights[x] < 0 else 0
         found |= _clear_weightless(
             job.source, scratch.source, scratch.weights, count, pitch, faults
         )
@@ -172,7 +172,7 @@ def _read(job: Job, scratch: Scratch, image: int, y: int, left: int, count: int)
 
 @routine
 def _clear_weightless(
-    rows: Rows, planes: Floats, weights: Floats, count: int, pitch: int, faults: int
+    rows: Image, planes: Floats, weights: Floats, count: int, pitch: int, faults: int
 ) -> int:
     """Set the pixels of weight 0 to zero, and return the image's fault if it still stands."""
     good = True
@@ -180,9 +180,9 @@ def _clear_weightless(
         plane = planes + channel * pitch
         for x in range(0, count, LANES):
             store(plane + x, where_equal(load(weights + x), 0, 0, load(plane + x)))
-        for x in range(count if faults & rows.careful else 0):
+        for x in range(count if faults & rows.fault else 0):
             good &= abs(plane[x] - 0.5) <= 1 if channel < rows.colours else np.isfinite(plane[x])
-    return 0 if good else rows.careful
+    return 0 if good else rows.fault
 
 
 @routine
@@ -262,7 +262,7 @@ def _splat(job: Job, scratch: Scratch, tile: Tile, row: int) -> int:
     spacing = (job.depth + RADIUS) * size  # Empty bins part each node from the next.
     for node in range(columns):
         for x in range(node * cell, (node + 1) * cell, LANES):
-            store(scratch.nodes + x, splat(node * spacing + RADIUS * size, int32, LANES))
+            store(scratch.nodes + x, broadcast(node * spacing + RADIUS * size, int32, LANES))
     clear(scratch.histogram, columns * spacing + RADIUS * size)
     faults = 0
     for y in range(top, top + cell):

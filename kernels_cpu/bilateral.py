@@ -27,7 +27,8 @@ from kernels_cpu.bilateral_blocks import (
 )
 from kernels_cpu.common import add_rows, clear
 from kernels_cpu.compiling import inline, routine
-from kernels_cpu.rows import fetch, read_row, reading, upcoming, write_row, writing
+from kernels_cpu.pixels import read_row, reading, write_row, writing
+from kernels_cpu.prefetching import fetch, upcoming
 from kernels_cpu.runtime import Plan, padded
 from kernels_cpu.simd import LANES, Floats, load, store
 from kernels_cpu.tiles import Stage, Tile, strip_width

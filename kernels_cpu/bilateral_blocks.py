@@ -10,12 +10,14 @@ from numba import float32
 
 from kernels_cpu.common import REC_601, clamp_unit, luma, span
 from kernels_cpu.compiling import inline
-from kernels_cpu.rows import Rows, Upcoming, fetch
+from kernels_cpu.pixels import Image
+from kernels_cpu.prefetching import Upcoming, fetch
 from kernels_cpu.simd import (
     LANES,
     Floats,
     Ints,
     Vector,
+    broadcast,
     convert,
     floor,
     iota,
@@ -26,7 +28,6 @@ from kernels_cpu.simd import (
     minimum,
     permute,
     repeat,
-    splat,
     split,
     store,
     unfused_product,
@@ -38,9 +39,9 @@ _LANE_BITS = LANES.bit_length() - 1
 
 
 class Job(NamedTuple):
-    image: Rows
-    guide: Rows  # The image again if there is no guide.
-    out: Rows
+    image: Image
+    guide: Image  # The image again if there is no guide.
+    out: Image
     guided: bool
     cell: int
     top_bin: int
@@ -96,7 +97,7 @@ def _find_depths(
 ) -> tuple[Vector, Vector]:
     """Place a block's pixels along z, and return the least and the most in each column."""
     guide = guide_planes(job, scratch) + x
-    least, most = splat(job.top_bin, float32, LANES), splat(0, float32, LANES)
+    least, most = broadcast(job.top_bin, float32, LANES), broadcast(0, float32, LANES)
     for y in range(rows):
         brightness = luma(guide + y * job.row_pitch, job.pitch, colours, REC_601)
         z = unfused_product(clamp_unit(brightness), job.bins_per_unit)
@@ -115,7 +116,7 @@ def splat_block(job: Job, scratch: Scratch, grid: Grid, block: Block, colours: i
         nodes = block.nodes + z * grid.bin_size
         for channel in range(job.image.channels):
             values = scratch.pixels + channel * job.pitch + block.x
-            sums = counts = splat(0, float32, LANES)
+            sums = counts = broadcast(0, float32, LANES)
             for y in range(block.rows):
                 bins = load(scratch.depths + y * LANES)
                 sums = where_equal(bins, z, sums + load(values + y * job.row_pitch), sums)

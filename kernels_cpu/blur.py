@@ -15,8 +15,8 @@ from numba import float32, int32, uint16
 from kernels_cpu import blur_wide
 from kernels_cpu.borders import MODES, VALID, source_index
 from kernels_cpu.compiling import inline, routine
+from kernels_cpu.pixels import Image, in_place, is_interleaved, row_address
 from kernels_cpu.records import address_of
-from kernels_cpu.rows import Rows, in_place, is_interleaved, row_address
 from kernels_cpu.runtime import CACHE_LINE, Plan, padded
 from kernels_cpu.simd import (
     LANES,
@@ -47,8 +47,8 @@ _HEADROOM = 16  # Floats are divided by this first, exactly, so that their sums 
 
 
 class Job(NamedTuple):
-    image: Rows
-    out: Rows
+    image: Image
+    out: Image
     step: int
     mode: int
 

@@ -16,8 +16,8 @@ from numba import float32, float64, int32
 from kernels_cpu.borders import VALID, source_index
 from kernels_cpu.common import add_rows, clear
 from kernels_cpu.compiling import inline, routine
+from kernels_cpu.pixels import Image, read_row, reading, write_row, writing
 from kernels_cpu.records import Double, address_of
-from kernels_cpu.rows import Rows, read_row, reading, write_row, writing
 from kernels_cpu.runtime import Plan, padded
 from kernels_cpu.simd import LANES, Floats, Pointer, convert, load, nearest, pointer, store
 from kernels_cpu.tiles import Stage, Tile, round_up
@@ -35,8 +35,8 @@ _LARGEST_IN_INT32 = {
 
 
 class Job(NamedTuple):
-    image: Rows  # As lines of one channel.
-    out: Rows
+    image: Image  # As lines of one channel.
+    out: Image
     size: int
     step: int
     mode: int

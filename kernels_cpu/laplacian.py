@@ -14,6 +14,8 @@ from numba import int32
 
 from kernels_cpu.common import REC_601, clamp_unit, copy, luma
 from kernels_cpu.compiling import inline, routine
+from kernels_cpu.pixels import Image, address, read_row, reading, restore_alpha, write_row, writing
+from kernels_cpu.prefetching import upcoming
 from kernels_cpu.pyramids import (
     GREYS,
     STACK_LANES,
@@ -27,16 +29,6 @@ from kernels_cpu.pyramids import (
     plane,
     select,
     select_stacks,
-)
-from kernels_cpu.rows import (
-    Rows,
-    address,
-    read_row,
-    reading,
-    restore_alpha,
-    upcoming,
-    write_row,
-    writing,
 )
 from kernels_cpu.runtime import Plan, Shared, padded
 from kernels_cpu.simd import LANES, Floats, Ints, absolute, convert, load, store
@@ -57,8 +49,8 @@ _PYRAMID_FLOATS_AT_ONCE = 2**22  # A large batch goes in parts, to bound its mem
 
 
 class Job(NamedTuple):
-    image: Rows
-    out: Rows
+    image: Image
+    out: Image
     table: Floats
     last_row: int  # Of the table.
     gaps: int  # Between intensity levels.

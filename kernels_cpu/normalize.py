@@ -13,8 +13,8 @@ from numba import float32
 
 from kernels_cpu.common import clear
 from kernels_cpu.compiling import routine
-from kernels_cpu.rows import (
-    Rows,
+from kernels_cpu.pixels import (
+    Image,
     in_place,
     is_interleaved,
     read_row,
@@ -52,8 +52,8 @@ class Triple(NamedTuple):
 
 
 class Job(NamedTuple):
-    image: Rows
-    out: Rows
+    image: Image
+    out: Image
     mean: Triple
     gain: Triple
     input_scale: float

@@ -16,7 +16,7 @@ from numba import float32, int32
 
 from kernels_cpu.common import clamp_unit, span
 from kernels_cpu.compiling import inline, routine
-from kernels_cpu.rows import Upcoming, fetch
+from kernels_cpu.prefetching import Upcoming, fetch
 from kernels_cpu.simd import (
     LANES,
     Floats,

@@ -14,24 +14,24 @@ from numba import float32, int32
 from kernels_cpu import laplacian
 from kernels_cpu.common import clamp_unit, copy
 from kernels_cpu.compiling import inline, routine
-from kernels_cpu.rows import (
-    Rows,
+from kernels_cpu.pixels import (
+    Image,
     address,
-    fetch,
     in_place,
     read_row,
     reading,
     row_address,
-    upcoming,
     write_row,
     writing,
 )
+from kernels_cpu.prefetching import fetch, upcoming
 from kernels_cpu.runtime import Plan, padded
 from kernels_cpu.simd import (
     LANES,
     Floats,
     Vector,
     bitcast,
+    broadcast,
     convert,
     lerp,
     load,
@@ -39,7 +39,6 @@ from kernels_cpu.simd import (
     minimum,
     nearest,
     pointer,
-    splat,
     square_root,
     store,
     where_less,
@@ -75,10 +74,10 @@ _LN2 = math.log(2)
 
 
 class Job(NamedTuple):
-    hdr: Rows
-    logs: Rows
-    details: Rows
-    out: Rows
+    hdr: Image
+    logs: Image
+    details: Image
+    out: Image
     tones: Floats  # A `Tone` for each image.
     saturation: float
 
@@ -128,7 +127,7 @@ def _tone_of(job: Job, image: int) -> Tone:
 
 
 @inline
-def _row_of(plane: Rows, tile: Tile, y: int) -> Floats:
+def _row_of(plane: Image, tile: Tile, y: int) -> Floats:
     return pointer(row_address(plane, tile.image, y), float32) + tile.left
 
 
@@ -150,7 +149,7 @@ def _encode_log(job: Job, scratch: Scratch, tile: Tile, colours: int) -> int:
 @routine
 def _render(job: Job, scratch: Scratch, tile: Tile, colours: int) -> int:
     count, tone = tile.right - tile.left, _tone_of(job, tile.image)
-    per_floor = _exp2(splat(-tone.floor, float32, LANES))
+    per_floor = _exp2(broadcast(-tone.floor, float32, LANES))
     for y in range(tile.top, tile.bottom):
         read_row(job.hdr, tile.image, y, tile.left, count, scratch.planes, _PITCH)
         # Two short loops run faster than one long one, whose divisions would wait for each other.

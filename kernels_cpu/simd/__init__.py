@@ -22,18 +22,19 @@ from kernels_cpu.simd.arithmetic import (
 from kernels_cpu.simd.conversion import STORAGE, convert, narrow
 from kernels_cpu.simd.core import LANES, Doubles, Floats, Ints, Pointer, Vector
 from kernels_cpu.simd.memory import (
+    broadcast,
     iota,
     load,
     load_lanes,
     load_like,
     pointer,
     prefetch,
-    splat,
     store,
 )
 from kernels_cpu.simd.shuffles import (
     columns,
     gather,
+    join,
     load_padded,
     load_pixels,
     permute,
@@ -53,12 +54,14 @@ __all__ = [
     "Vector",
     "absolute",
     "bitcast",
+    "broadcast",
     "columns",
     "convert",
     "floor",
     "flush_subnormals",
     "gather",
     "iota",
+    "join",
     "largest",
     "lerp",
     "load",
@@ -75,7 +78,6 @@ __all__ = [
     "prefetch",
     "repeat",
     "restore_subnormals",
-    "splat",
     "split",
     "square_root",
     "store",

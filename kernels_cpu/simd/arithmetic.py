@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, type_callable
 
-from kernels_cpu.simd.core import PointerType, VectorType, broadcast, call_llvm, fence, suffix
+from kernels_cpu.simd.core import PointerType, VectorType, call_llvm, emit_broadcast, fence, suffix
 
 # A product and a sum may fuse. Unlike the other fast-math flags, this keeps NaN and infinity.
 _CONTRACT = ("contract",)
@@ -29,7 +29,9 @@ def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
         operands = [
             value
             if kind == vector
-            else broadcast(builder, context.cast(builder, value, kind, vector.dtype), vector.lanes)
+            else emit_broadcast(
+                builder, context.cast(builder, value, kind, vector.dtype), vector.lanes
+            )
             for value, kind in zip(arguments, signature.args, strict=True)
         ]
         return emit(builder, vector.dtype, *operands)

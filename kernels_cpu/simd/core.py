@@ -96,7 +96,7 @@ def concatenate(builder: Any, parts: Sequence[Any]) -> Any:
     return parts[0]
 
 
-def broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
+def emit_broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
     single = builder.insert_element(
         ir.Constant(ir.VectorType(scalar.type, 1), None), scalar, I32(0)
     )

@@ -12,8 +12,8 @@ from kernels_cpu.simd.core import (
     ConstantType,
     PointerType,
     VectorType,
-    broadcast,
     call_llvm,
+    emit_broadcast,
 )
 from kernels_cpu.toolkit import cgutils
 
@@ -45,11 +45,11 @@ def pointer(_: Any, address: Any, dtype: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def splat(_: Any, number: Any, dtype: Any, lanes: Any) -> Any:
+def broadcast(_: Any, number: Any, dtype: Any, lanes: Any) -> Any:
     """The same number in every lane."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return broadcast(builder, arguments[0], lanes.literal_value)
+        return emit_broadcast(builder, arguments[0], lanes.literal_value)
 
     if not are_constants(lanes):
         return None

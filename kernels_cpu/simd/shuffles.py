@@ -1,6 +1,6 @@
 """Loads and stores that rearrange lanes: interleaved pixels, and look-ups in tables.
 
-Shuffles are cheap within a *block* of four lanes and, without AVX-512, dear across blocks. So
+Shuffles are cheap within a *block* of four lanes and, without AVX-512, slow across blocks. So
 these operations first move whole blocks, and then work within them.
 """
 
@@ -37,7 +37,7 @@ def _rearrange(builder: Any, vectors: list[Any], order: list[int]) -> list[Any]:
     """New vectors, whose lanes are those that `order` picks from the old ones laid end to end."""
     every = concatenate(builder, vectors)
     parts = [order[start : start + LANES] for start in range(0, len(order), LANES)]
-    # Fenced, or LLVM would merge two cheap steps into one dear one.
+    # Fenced, or LLVM would merge two cheap steps into one slow one.
     return [fence(builder, shuffle(builder, every, every, part)) for part in parts]
 
 
@@ -199,6 +199,16 @@ def repeat(_: Any, vector: Any, times: Any) -> Any:
         return shuffle(builder, arguments[0], arguments[0], lanes)
 
     return VectorType(vector.dtype, len(lanes))(vector, times), generate
+
+
+@intrinsic
+def join(_: Any, vectors: Any) -> Any:
+    """One long vector from a tuple of 2 or 4. It takes as many registers as they did."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return concatenate(builder, cgutils.unpack_tuple(builder, arguments[0]))
+
+    return VectorType(vectors[0].dtype, vectors[0].lanes * len(vectors))(vectors), generate
 
 
 @intrinsic
