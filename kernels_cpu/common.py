@@ -63,3 +63,9 @@ def copy(source: Pointer, destination: Pointer, count: int) -> None:
 def add_rows(first: Pointer, second: Pointer, out: Pointer, count: int) -> None:
     for i in range(0, count, LANES):
         store(out + i, load(first + i) + load(second + i))
+
+
+@inline
+def whole_vectors(count: int) -> int:
+    """A count of elements, rounded up to a multiple of LANES."""
+    return (count + LANES - 1) & -LANES

@@ -10,8 +10,16 @@ from typing import Any
 
 import numba
 
+import refimpl
 from kernels_cpu import forks, toolkit
 from kernels_cpu.simd.core import LANES
+from refimpl.backend import BackendUnavailableError
+
+if numba.config.DISABLE_JIT:
+    raise BackendUnavailableError(
+        "the cpu back end must be compiled, but NUMBA_DISABLE_JIT is set: unset that variable, "
+        "or pass backend='reference'"
+    )
 
 
 def routine(function: Any) -> Any:
@@ -54,6 +62,7 @@ def _fingerprint() -> str:
     """A hash of every kernel's source, the compiler and the target."""
     compiler = (numba.__version__, sys.version, toolkit.target_name(), LANES)
     digest = hashlib.sha256(repr(compiler).encode())
-    for source in sorted(Path(__file__).parent.rglob("*.py")):
-        digest.update(source.read_bytes())
+    for package in (__file__, refimpl.__file__):  # Kernels take constants from the references.
+        for source in sorted(Path(package).parent.rglob("*.py")):
+            digest.update(source.read_bytes())
     return digest.hexdigest()[:16]

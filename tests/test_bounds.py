@@ -14,9 +14,8 @@ import pytest
 import lumagrid as lg
 from bench.images import noise
 from bench.operators import OPERATORS
-from kernels_cpu import runtime
+from kernels_cpu import laplacian_table, runtime
 from lumagrid._arrays.host import Host
-from lumagrid._operators import curves
 from tests import guards
 from tests.processes import start
 
@@ -63,9 +62,8 @@ def guard(request, monkeypatch):
     monkeypatch.setattr(runtime, "allocate", allocate)
     monkeypatch.setattr(runtime, "_arrange", runtime._arrange.__wrapped__)
     monkeypatch.setattr(Host, "empty", lambda _, shape, dtype: protect(np.zeros(shape, dtype)))
-    freeze = curves.freeze
-    monkeypatch.setattr(curves, "freeze", lambda table: protect(freeze(table)))
-    monkeypatch.setattr(curves, "halide_table", curves.halide_table.__wrapped__)
+    monkeypatch.setattr(laplacian_table, "aligned_zeros", lambda size: protect(np.zeros(size, "f")))
+    monkeypatch.setattr(laplacian_table, "_arranged", {})
     return protect
 
 

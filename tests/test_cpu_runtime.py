@@ -120,6 +120,20 @@ def test_ctrl_c_at_any_moment_of_the_first_call_does_no_lasting_harm(tmp_path):
     assert run(code, NUMBA_CACHE_DIR=tmp_path, NUMBA_NUM_THREADS=2).split()[-3:] == ["True"] * 3
 
 
+def test_disabling_the_jit_gives_an_error_with_the_fix():
+    code = """
+        import numpy as np, lumagrid as lg
+        image = np.zeros((8, 8, 3), np.uint8)
+        for function in (lg.box_blur, lg.box_blur, lg.local_laplacian, lg.normalize):
+            try:
+                function(image)
+            except lg.BackendUnavailableError as error:
+                print(error)
+            assert not function(image, backend="reference").any()
+    """
+    assert run(code, NUMBA_DISABLE_JIT=1).count("NUMBA_DISABLE_JIT is set: unset") == 4
+
+
 def test_one_module_uses_numbas_private_parts():
     sources = (ROOT / "kernels_cpu").rglob("*.py")
     private = re.compile(r"numba\.(core|np|cpython|parfors|misc)\b")

@@ -42,6 +42,7 @@ def lanewise(operation, result_type, *arrays):
             lambda a, b: simd.where_equal(simd.floor(a), 1, a, b),
             lambda a, b: np.where(a // 1 == 1, a, b),
         ),
+        (lambda a, b: simd.split(simd.join((a, b, b, a * 2)) + 1)[3], lambda a, _: a * 2 + 1),
         (lambda a, _: simd.nearest(simd.absolute(a)), lambda a, _: np.rint(np.abs(a))),
     ],
 )
