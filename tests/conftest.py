@@ -1,9 +1,16 @@
+import os
 import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.cuda.fixtures import cuda_device  # noqa: F401
+from tests.routes import Route
+
+# Three threads give a first, a middle and a last band on any machine, and a fixed count keeps a
+# busy machine from taking them away. Idle ones must then not spin, as there may be fewer cores.
+os.environ.setdefault("NUMBA_NUM_THREADS", "3")
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 settings.register_profile(
     "lumagrid",
@@ -39,3 +46,10 @@ def kernels(request):
 def backend(request):
     """Each back end."""
     return _ready(request)
+
+
+@pytest.fixture(params=["one thread", "threads", _CUDA, "dask"])
+def route(request):
+    """Each way by which a large image reaches kernels."""
+    with Route(_ready(request)) as chosen:
+        yield chosen

@@ -1,4 +1,4 @@
-"""The rules that hold for every operator."""
+"""Arguments that every operator takes. `test_routes` repeats their rules on large images."""
 
 import numpy as np
 import pytest
@@ -243,11 +243,3 @@ def test_subnormal_numbers_survive_in_the_caller_and_the_blur(function):
     function(tiny)
     assert (tiny * 2).view(np.int32).min() == 2**15
     assert (lg.box_blur(tiny).view(np.int32) == 2**14).all()
-
-
-@pytest.mark.parametrize("row", [0, 255, 511])
-def test_threads_report_their_faults(row):
-    image = np.zeros((512, 512), np.float32)
-    image[row, 300] = np.nan
-    with pytest.raises(ValueError, match="NaN"):
-        lg.bilateral_filter(image)

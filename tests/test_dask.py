@@ -1,6 +1,7 @@
 """A Dask array gives the whole image's result, however it is chunked and wherever it runs."""
 
 import os
+import weakref
 from functools import partial
 
 import numpy as np
@@ -9,8 +10,10 @@ import pytest
 import lumagrid as lg
 from bench.images import noise, photo
 from bench.operators import OPERATORS
+from bench.timing import peak_bytes
 from kernels_cpu import runtime
 from tests.closeness import assert_close
+from tests.processes import run
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
@@ -169,3 +172,72 @@ def test_a_worker_is_lost_midway(cluster, tmp_path):
         result = lg.local_laplacian(fatal, pyramid_levels=4).compute()
     assert marker.exists()
     assert_close(result, lg.local_laplacian(lg.bilateral_filter(image), pyramid_levels=4), 1e-6)
+
+
+def test_a_range_that_changes_before_compute_has_no_effect():
+    image, limits = scene(), [0.0, 2.0]
+    model = lg.bgu_fit(image, image, value_range=limits)
+    calls = [lg.bilateral_filter, lg.local_laplacian, partial(lg.bgu_apply, model)]
+    pairs = [[call(x, value_range=limits) for x in (da.from_array(image), image)] for call in calls]
+    limits[1] = 9.0
+    for lazy, expected in pairs:
+        assert_close(lazy.compute(), expected, 1e-6)
+
+
+def test_a_guide_is_copied_unless_it_is_a_mapped_file(tmp_path):
+    image, guide = scene(1500, 1500)[..., 0], scene(1500, 1500)[::-1]
+    np.save(tmp_path / "guide.npy", guide)
+    mapped, lazy = np.load(tmp_path / "guide.npy", mmap_mode="r"), da.from_array(image, 500)
+    results = [
+        lg.bilateral_filter(lazy, guide=guide),
+        lg.bilateral_filter(image, guide=da.array(guide)),
+    ]
+    peak = peak_bytes(lambda: results.append(lg.bilateral_filter(lazy, guide=mapped)))
+    assert peak < guide.nbytes / 10
+    expected = lg.bilateral_filter(image, guide=guide)
+    guide[:] = 0
+    for result in results:
+        assert_close(result.compute(), expected, 1e-6)
+
+
+def test_the_tone_map_holds_few_chunks_at_once(monkeypatch):
+    """Kernels are left out, so that the image can be many tiles long."""
+    monkeypatch.setattr("lumagrid._executor.tiling.run", lambda *_: None)
+    alive, counts = weakref.WeakValueDictionary(), []
+
+    def read(block):
+        alive[len(counts)] = chunk = np.ones(block.shape, np.uint8)
+        counts.append(len(alive))
+        return chunk
+
+    empty = da.empty((2048, 60 * 2048), chunks=2048, dtype="u1")
+    image = empty.map_blocks(read, meta=empty._meta)
+    lg.tone_map(image)[:1].compute(num_workers=2)
+    assert len(counts) >= 60
+    assert max(counts) < 20
+
+
+def test_a_tone_map_of_chunks_that_a_cluster_holds(cluster):
+    image = scene()
+    with distributed.Client(cluster):
+        result = lg.tone_map(da.from_array(image, 100).persist()).compute()
+    assert_close(result, lg.tone_map(image), 1e-6)
+
+
+def test_query_planning():
+    code = """
+        import dask.array as da, numpy as np
+        from bench.images import photo
+        from bench.operators import OPERATORS
+        from tests.closeness import assert_close
+        from tests.routes import Route
+
+        assert da.Array is not da.core.Array
+        image = photo(200, 230, 3, "uint16")
+        for name, operator in OPERATORS.items():
+            for layout in ("interleaved", "planar"):
+                expected = operator.bind(image, layout)()
+                assert_close(Route("dask")(name, image, layout), expected, operator.tolerance)
+        print("done")
+    """
+    assert run(code, DASK_ARRAY__QUERY_PLANNING=True).split()[-1] == "done"

@@ -64,6 +64,13 @@ def test_a_newer_file_asks_for_an_upgrade(tmp_path):
     [
         {"cell_size": 3},
         {"source_size": 5},
+        {"source_size": np.zeros((50_000_000, 0))},
+        {"keeps_alpha": np.zeros((2**40, 0), bool)},
+        {"target_dtype": "uint16" + 10**6 * " "},
+        {"lumagrid_bgu_version": np.inf},
+        {"lumagrid_bgu_version": 1.5},
+        {"cell_size": np.inf},
+        {"coefficients": np.full((4, 6, 9, 3, 4), np.nan, np.float32)},
         {"target_dtype": "int64"},
         {"target_range": [1, 0]},
         {"coefficients": np.zeros((4, 6, 9, 3, 3), np.float32)},
@@ -90,3 +97,10 @@ def test_damage_never_gives_another_model(tmp_path):
                 refusals.append(str(error))
     assert len(refusals) > len(whole) / 41
     assert all("m.npz is damaged" in message for message in refusals)
+
+
+def test_a_model_that_could_not_be_loaded_is_not_saved(tmp_path):
+    image = np.full((8, 8), np.nan, np.float32)
+    with pytest.raises(ValueError, match="NaN"):
+        lg.bgu_fit(image, image, check_values=False).save(tmp_path / "m.npz")
+    assert not list(tmp_path.iterdir())
