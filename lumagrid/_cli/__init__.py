@@ -1,5 +1,6 @@
 """The `lumagrid` command."""
 
+import logging
 import warnings
 from collections.abc import Sequence
 
@@ -23,6 +24,9 @@ for each in (*filters.COMMANDS, normalize.normalize, demo.demo, machine.info, ma
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, with each error and warning as one line, and return its exit status."""
+    messages.print_in_any_encoding()
+    for library in ("tifffile", "imagecodecs"):  # They log the damage that we then report.
+        logging.getLogger(library).setLevel(logging.CRITICAL)
     with warnings.catch_warnings():
         warnings.filterwarnings("always", category=UserWarning, module="lumagrid")
         warnings.showwarning = messages.show_warning
@@ -37,6 +41,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except click.Abort:
             messages.say("error", "interrupted")
             return _INTERRUPTED
-        except (*messages.FILE_FAULTS, lg.BackendUnavailableError) as error:
+        except messages.EXPECTED_FAULTS as error:
             messages.say("error", messages.explain(error))
             return 1

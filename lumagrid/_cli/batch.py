@@ -13,32 +13,28 @@ from lumagrid._cli import messages
 
 def for_each_picture(
     sources: Sequence[Path],
+    read: Callable[[int], lg.Picture],
     use: Callable[[int, lg.Picture], None],
-    admit: Callable[[int], None] | None = None,
 ) -> int:
-    """Call `use(index, picture)` for each file, and return how many failed.
+    """Call `use(index, read(index))` for each file, and return how many failed.
 
-    `admit(index)` may raise to refuse a file before it is decoded. Only decoding is on another
-    thread, so Ctrl-C always lands in the one that writes, which then tidies up.
+    Only reading is on another thread, so Ctrl-C always lands in the one that writes, which then
+    tidies up.
     """
-
-    def load(index: int) -> lg.Picture:
-        if admit:
-            admit(index)
-        return lg.read(sources[index])
-
     failures = 0
     hidden = len(sources) < 2 or not sys.stderr.isatty()
     progress = click.progressbar(sources, show_pos=True, file=sys.stderr, hidden=hidden)
     with ThreadPoolExecutor(1) as reader, progress:
-        upcoming: Future[lg.Picture] = reader.submit(load, 0)
+        upcoming: Future[lg.Picture] = reader.submit(read, 0)
         for index, source in enumerate(progress):
             current = upcoming
             if index + 1 < len(sources):
-                upcoming = reader.submit(load, index + 1)
+                upcoming = reader.submit(read, index + 1)
             try:
                 use(index, current.result())
-            except messages.FILE_FAULTS as error:
+            except messages.FATAL_FAULTS:
+                raise
+            except Exception as error:  # Whatever one file causes, the next may be sound.
                 failures += 1
                 text = messages.explain(error)
                 messages.say("error", text if str(source) in text else f"{source}: {text}")

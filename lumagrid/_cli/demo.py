@@ -11,8 +11,7 @@ import click
 import numpy as np
 
 import lumagrid as lg
-from lumagrid._cli import light
-from lumagrid._cli.filters import save
+from lumagrid._cli.results import write_comparison
 from lumagrid._files.pixels import as_type
 from lumagrid._loading import load
 
@@ -46,9 +45,7 @@ def demo(out: Path) -> None:
         result = _first_run(act)
         seconds = min(_time(act) for _ in range(_TIMED_RUNS))
         distance = _distance(result, act.run(backend="reference"))
-        save(
-            out / f"{act.name}.jpg", light.side_by_side(photo, lg.Picture(pixels=act.show(result)))
-        )
+        write_comparison(out / f"{act.name}.jpg", photo, lg.Picture(pixels=act.show(result)))
         click.echo(f"{act.name:17}{1000 * seconds:8.2f} ms   {distance}")
     click.echo(f"Before-and-after pictures are in {out}")
 

@@ -1,121 +1,131 @@
-"""The operators as edits of pictures, which know what their values mean."""
+"""The operators as edits of layers, which know what their values mean."""
 
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import lumagrid as lg
-from lumagrid._cli import light
-from lumagrid._files.formats import format_of
-from lumagrid._files.pixels import as_type, join_alpha, premultiply, split_alpha, unpremultiply
+from lumagrid._cli import hidden, layers, light
+from lumagrid._cli.layers import Edit, Layer
+from lumagrid._files import colour
+from lumagrid._files.pixels import as_type, range_of, rounded, sparing_glow, with_room
 
-# From a picture, and the file that the result is meant for, to the result.
-Edit = Callable[[lg.Picture, Path], lg.Picture]
-_SHAPE_TOLERANCE = 1.5  # Pixels of the small copy, whose size was rounded when it was made.
+# From values and their weights, with the operator's options, to new values of the same type.
+Filter = Callable[..., np.ndarray]
 
 
-def _in_logs(picture: lg.Picture, value_range: Any) -> bool:
+def in_logs(picture: lg.Picture, value_range: Any) -> bool:
     """Linear light has no white to bin up to, unless the user names one."""
     return light.is_hdr(picture) and value_range is None
 
 
-def binnable(picture: lg.Picture, value_range: Any) -> np.ndarray:
+def binnable(colours: lg.Picture, value_range: Any) -> np.ndarray:
     """Pixels in which equal steps look about equal."""
-    if not _in_logs(picture, value_range):
-        return picture.pixels
-    if light.exceeds_log_range(picture):
+    if not in_logs(colours, value_range):
+        return colours.pixels
+    if light.exceeds_log_range(colours.pixels):
         raise ValueError("light above 65504 cannot be filtered: scale it down, or use tonemap")
-    return light.to_log(picture.pixels)
+    return light.to_log(colours.pixels)
 
 
-def _filtered(picture: lg.Picture, function: Callable[..., Any], **options: Any) -> lg.Picture:
-    pixels = function(binnable(picture, options["value_range"]), **options)
-    if _in_logs(picture, options["value_range"]):
+def guide_from(picture: lg.Picture, guide_range: Any) -> np.ndarray:
+    colours, alpha = layers.shown(picture)
+    return hidden.covered(binnable(colours, guide_range), layers.weights_of(alpha))
+
+
+def meter_from(picture: lg.Picture) -> np.ndarray:
+    colours, alpha = layers.shown(picture)
+    return hidden.covered(light.as_light(colours).pixels, layers.weights_of(alpha))
+
+
+def _filtered(layer: Layer, function: Filter, **options: Any) -> lg.Picture:
+    """Filter what is visible, and leave what is hidden as it was."""
+    picture, weights = layer.picture, hidden.significant(layer.weights)
+    logs = in_logs(picture, options["value_range"])
+    if "clip" in options:
+        options["clip"] &= not logs
+    pixels = function(binnable(picture, options["value_range"]), weights, **options)
+    if logs:
         pixels = as_type(light.from_log(pixels), picture.pixels.dtype)
+    if weights is not None:
+        pixels = np.where(weights > 0, pixels, picture.pixels)
     return replace(picture, pixels=pixels)
 
 
-def enhance(picture: lg.Picture, _: Path, **options: Any) -> lg.Picture:
-    options["clip"] &= not _in_logs(picture, options["value_range"])
-    return _filtered(picture, lg.local_laplacian, **options)
+def _covering(operator: Filter, values: np.ndarray, weights: Any, **options: Any) -> np.ndarray:
+    """An operator that takes no weights. Faint pixels change as much as their cover does."""
+    cover = hidden.covered(values, weights)
+    result = operator(cover, **options)
+    if weights is None:
+        return result
+    result = result + np.subtract(values, cover, dtype=np.float32)
+    if options.get("clip"):
+        limits = options["value_range"] or range_of(values.dtype)
+        result = np.clip(result, min(limits), max(limits))
+    return rounded(result, values.dtype)
 
 
-def smooth(picture: lg.Picture, _: Path, **options: Any) -> lg.Picture:
-    return _filtered(picture, lg.bilateral_filter, **options)
+def _weighted_bilateral(values: np.ndarray, weights: Any, **options: Any) -> np.ndarray:
+    """Smooth the weighted colours and the weights alike, and divide."""
+    if weights is None:
+        return lg.bilateral_filter(values, **options)
+    black, white = options.pop("value_range") or range_of(values.dtype)
+    unit = np.where(weights > 0, (values.astype(np.float32) - black) / (white - black), 0)
+    if options["guide"] is None:
+        options["guide"] = unit
+    sums = lg.bilateral_filter(np.concatenate([unit * weights, weights], axis=-1), **options)
+    means = sums[..., :-1] / np.where(sums[..., -1:] > 0, sums[..., -1:], 1)
+    return rounded(black + (white - black) * means, values.dtype)
 
 
-def blur(picture: lg.Picture, _: Path, **options: Any) -> lg.Picture:
-    options["channel_axis"] = 2 if picture.pixels.ndim == 3 else None
-    if not picture._storage.premultiplied:
-        return replace(picture, pixels=lg.box_blur(picture.pixels, **options))
-    # Such files are black where they are clear, which would darken every edge.
-    blurred = lg.box_blur(premultiply(picture.pixels, keep_glow=True), **options)
-    return replace(picture, pixels=unpremultiply(blurred, picture.pixels.dtype))
+def enhance(**options: Any) -> Edit:
+    return Edit(partial(_filtered, function=partial(_covering, lg.local_laplacian), **options))
 
 
-def tonemap(picture: lg.Picture, destination: Path, **options: Any) -> lg.Picture:
-    hdr = light.from_srgb(picture.pixels) if light.is_display_encoded(picture) else picture.pixels
-    shown, kind = lg.tone_map(hdr, **options), format_of(destination)
-    if kind.linear:
-        return replace(picture, pixels=light.from_srgb(shown), linear=True)
-    deep = "uint16" in kind.types and picture.pixels.dtype != np.uint8
-    return light.displayed(picture, as_type(shown, "uint16" if deep else "uint8"))
+def smooth(**options: Any) -> Edit:
+    return Edit(partial(_filtered, function=_weighted_bilateral, **options))
 
 
-def learn_transfer(source: lg.Picture, target: lg.Picture, clip: bool, **options: Any) -> Edit:
-    """The edit that turned `source` into `target`."""
-    if source.pixels.shape[:2] != target.pixels.shape[:2]:
-        raise ValueError(
-            f"SMALL_IN is {size_of(source)} and SMALL_OUT is {size_of(target)}: "
-            "they must be the same pixels, before and after the edit"
+def blur(**options: Any) -> Edit:
+    box: Filter = partial(lg.box_blur, channel_axis=-1, **options)
+    # A square of one pixel mixes nothing, and Halide's arithmetic is to be kept bit for bit.
+    weighs = options["size"] > 1 and options["arithmetic"] == "exact"
+
+    def colours(layer: Layer) -> lg.Picture:
+        picture, pixels, weights = layer.picture, layer.picture.pixels, layer.weights
+        if weights is None or not weighs:
+            return replace(picture, pixels=box(pixels))
+        cover, glows = box(weights), picture._storage.premultiplied
+        weighed = (
+            pixels * sparing_glow(weights) if glows else np.where(weights > 0, pixels, 0) * weights
         )
-    value_range, target_range = options["value_range"], options["target_range"]
-    before = split_alpha(binnable(source, value_range))[0]
-    after = split_alpha(binnable(target, target_range))[0]
-    model = lg.bgu_fit(before, after, **options)
-    to_light = _in_logs(target, target_range)
+        means = box(weighed) / sparing_glow(cover)
+        if not glows:
+            means = np.where(cover > 0, means, layers.centre(pixels, means))
+        fit = with_room if pixels.dtype.kind == "f" else rounded
+        return replace(picture, pixels=fit(means, pixels.dtype))
 
-    def transfer(picture: lg.Picture, _: Path) -> lg.Picture:
-        _require_same_view(source, picture)
-        colours, alpha = split_alpha(binnable(picture, value_range))
-        result = lg.bgu_apply(
-            model,
-            colours,
-            value_range=value_range,
-            clip=clip and not to_light,
-            dtype=None if target_range else _result_type(picture, target),
-            backend=options["backend"],
-        )
-        pixels = join_alpha(light.from_log(result) if to_light else result, alpha)
-        profile = target.icc_profile
-        # Editors often strip the profile from a small copy, and leave its numbers as they were.
-        if not profile and target.linear == picture.linear and after.shape == before.shape:
-            profile = picture.icc_profile
-        return replace(picture, pixels=pixels, linear=target.linear, icc_profile=profile)
-
-    return transfer
+    return Edit(colours, alpha=box)
 
 
-def _result_type(picture: lg.Picture, target: lg.Picture) -> np.dtype:
-    """The large picture keeps its depth, whatever the depth of the small ones."""
-    if target.pixels.dtype.kind == "f":
-        return np.dtype(np.float32)
-    return np.dtype(np.uint16) if light.is_hdr(picture) else picture.pixels.dtype
+def tonemap(**options: Any) -> Edit:
+    def colours(layer: Layer) -> lg.Picture:
+        source, kind = light.as_light(layer.picture), layer.destination
+        cover = hidden.covered(source.pixels, layer.weights)
+        shown = lg.tone_map(cover, **options)
+        if not kind.linear:
+            deep = "uint16" in kind.types and layer.picture.pixels.dtype != np.uint8
+            return replace(
+                source, pixels=as_type(shown, "uint16" if deep else "uint8"), linear=False
+            )
+        result = colour.from_srgb(shown)
+        if layer.weights is not None:  # Clear pixels stay dark, and glow gets its cover's exposure.
+            before, after = (each.sum(axis=-1, keepdims=True) for each in (cover, result))
+            own = source.pixels * (after / np.where(before > 0, before, 1))
+            result = np.where((cover == source.pixels).all(axis=-1, keepdims=True), result, own)
+        return replace(source, pixels=result)
 
-
-def _require_same_view(source: lg.Picture, picture: lg.Picture) -> None:
-    (rows, columns), (height, width) = source.pixels.shape[:2], picture.pixels.shape[:2]
-    if abs(rows * width - columns * height) > _SHAPE_TOLERANCE * max(height, width):
-        raise ValueError(
-            f"it is {size_of(picture)} and SMALL_IN is {size_of(source)}, another shape: "
-            "make SMALL_IN by scaling it, without cropping or turning"
-        )
-    if light.is_hdr(source) != light.is_hdr(picture):
-        raise ValueError("only one of it and SMALL_IN is linear HDR: save both in one format")
-
-
-def size_of(picture: lg.Picture) -> str:
-    return f"{picture.pixels.shape[1]}×{picture.pixels.shape[0]}"
+    return Edit(colours)

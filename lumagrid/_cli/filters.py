@@ -1,19 +1,16 @@
 """The commands that turn image files into image files."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 import lumagrid as lg
-from lumagrid._cli import edits, light
-from lumagrid._cli.batch import for_each_picture
+from lumagrid._cli import edits
 from lumagrid._cli.options import FILE, check_options, image_files, options_of
-from lumagrid._cli.plan import plan_jobs, require_absent
+from lumagrid._cli.results import Files, run
+from lumagrid._cli.transfer import learn
 from lumagrid._files.formats import format_of, has_image_suffix
-from lumagrid._files.pixels import as_type, split_alpha
 
 _VALUE_RANGE = "Black and white; by default, those of the file's type."
 _CLIP = "Clip float results to their range."
@@ -42,7 +39,7 @@ def enhance(curve: tuple[float, float, float] | None, **options: Any) -> int:
     files = _take_files(options)
     options["curve"] = curve and lg.paris_curve(*curve)
     check_options(lg.local_laplacian, options)
-    return _run(partial(edits.enhance, **options), **files)
+    return run(edits.enhance(**options), files)
 
 
 @click.command()
@@ -61,8 +58,8 @@ def smooth(guide: Path | None, guide_range: Any, **options: Any) -> int:
     check_options(lg.bilateral_filter, options)
     if guide_range and not guide:
         raise click.UsageError("--guide-range needs --guide")
-    edges = edits.binnable(lg.read(guide), guide_range) if guide else None
-    return _run(partial(edits.smooth, guide=edges, guide_range=guide_range, **options), **files)
+    edges = edits.guide_from(lg.read(guide), guide_range) if guide else None
+    return run(edits.smooth(guide=edges, guide_range=guide_range, **options), files)
 
 
 @click.command()
@@ -77,7 +74,7 @@ def blur(**options: Any) -> int:
     """Average the square around each pixel (box blur)."""
     files = _take_files(options)
     check_options(lg.box_blur, options)
-    return _run(partial(edits.blur, **options), **files)
+    return run(edits.blur(**options), files)
 
 
 @click.command()
@@ -88,15 +85,17 @@ def blur(**options: Any) -> int:
     dynamic_range="The stops into which the lighting is compressed.",
     detail="0 keeps texture as it is, and 1 doubles it.",
     saturation="1 keeps colours, and 0 gives grey.",
+    meter="An image that sets the exposure of all inputs, so that frames do not flicker.",
 )
-def tonemap(**options: Any) -> int:
+def tonemap(meter: Path | None, **options: Any) -> int:
     """Make high dynamic range ready to display.
 
     In an output folder, OpenEXR and Radiance files become PNG unless --format says otherwise.
     """
     files = _take_files(options)
     check_options(lg.tone_map, options)
-    return _run(partial(edits.tonemap, **options), **files, usual_suffix=_display_suffix)
+    options["meter"] = edits.meter_from(lg.read(meter)) if meter else None
+    return run(edits.tonemap(**options), files, usual_suffix=_display_suffix)
 
 
 @click.command()
@@ -120,50 +119,17 @@ def transfer(small_in: Path, small_out: Path, weights: Path | None, **options: A
     SMALL_IN is a scaled-down copy of INPUT, and SMALL_OUT is that copy after any edit.
     """
     files = _take_files(options)
-    if weights:
-        options["weights"] = as_type(split_alpha(lg.read(weights).pixels)[0], "float32").mean(2)
-    return _run(edits.learn_transfer(lg.read(small_in), lg.read(small_out), **options), **files)
+    mask = lg.read(weights) if weights else None
+    return run(learn(lg.read(small_in), lg.read(small_out), mask, **options), files)
 
 
 COMMANDS = (enhance, smooth, blur, tonemap, transfer)
 
 
-def _take_files(options: dict[str, Any]) -> dict[str, Any]:
+def _take_files(options: dict[str, Any]) -> Files:
     """Remove and return the options that are about files, which leaves the operator's."""
-    names = ("inputs", "output", "overwrite", "suffix", "compare")
-    return {name: options.pop(name) for name in names}
+    return Files(**{name: options.pop(name) for name in Files._fields})
 
 
 def _display_suffix(source: Path) -> str:
     return ".png" if has_image_suffix(source) and format_of(source).linear else source.suffix
-
-
-def _run(
-    edit: edits.Edit,
-    inputs: Sequence[Path],
-    output: str,
-    overwrite: bool,
-    suffix: str | None,
-    compare: bool,
-    usual_suffix: Callable[[Path], str] = lambda source: source.suffix,
-) -> int:
-    jobs = plan_jobs(inputs, output, suffix, compare, usual_suffix)
-
-    def admit(index: int) -> None:
-        for path in jobs[index].outputs:
-            require_absent(path)
-
-    def finish(index: int, before: lg.Picture) -> None:
-        job = jobs[index]
-        after = edit(before, job.result)
-        job.result.parent.mkdir(parents=True, exist_ok=True)
-        save(job.result, light.encoded_for(job.result, after))
-        if job.comparison:
-            save(job.comparison, light.side_by_side(before, after))
-
-    sources = [job.source for job in jobs]
-    return min(for_each_picture(sources, finish, None if overwrite else admit), 1)
-
-
-def save(path: Path, picture: lg.Picture) -> None:
-    lg.write(path, picture.pixels, like=picture)

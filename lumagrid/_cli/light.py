@@ -1,58 +1,51 @@
-"""Between linear light and the encodings in which pictures are filtered and shown."""
+"""Between linear light and the encodings in which pictures are filtered and shown.
 
-from collections.abc import Callable
+The functions that take a `Picture` of colours take it without alpha or bands.
+"""
+
 from dataclasses import replace
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from lumagrid import Picture
-from lumagrid._cli.messages import say
-from lumagrid._files.formats import format_of
-from lumagrid._files.pixels import as_rgb, as_type, join_alpha, split_alpha
+from lumagrid._files import colour
+from lumagrid._files.picture import ColourTags
+from lumagrid._files.pixels import as_type
 
 # ACEScct, the curve on which linear footage is graded: logarithmic above a straight toe.
 _TOE_END, _TOE_SLOPE, _TOE_OFFSET = 2.0**-7, 10.5402377416545, 0.0729055341958355
 _STOPS, _STOPS_BELOW_WHITE = 17.52, 9.72
 _BRIGHTEST = 65504.0  # Where the curve ends, at 1.47: still within what the operators accept.
-_GAP = 100  # The white strip between before and after is this many times narrower than they are.
+# The curves of HDR television, from ITU-R BT.2100, with paper white where BT.2408 puts it.
+_PQ_M1, _PQ_M2 = 2610 / 16384, 2523 / 32
+_PQ_C1, _PQ_C2, _PQ_C3 = 3424 / 4096, 2413 / 128, 2392 / 128
+_PQ_WHITE = 203 / 10_000
+_HLG_A, _HLG_B, _HLG_C = 0.17883277, 0.28466892, 0.55991073
+_HLG_WHITE = 0.265
 
 
-def _on_colours(curve: Callable[[np.ndarray], np.ndarray], pixels: np.ndarray) -> np.ndarray:
-    colours, alpha = split_alpha(as_type(pixels, "float32"))
-    # np.where also works out each branch where it does not apply.
-    with np.errstate(all="ignore"):
-        return join_alpha(curve(colours), alpha)
+def to_log(light: np.ndarray) -> np.ndarray:
+    light = np.clip(as_type(light, "float32"), 0, _BRIGHTEST)
+    logs = (np.log2(np.maximum(light, _TOE_END)) + _STOPS_BELOW_WHITE) / _STOPS
+    return np.where(light <= _TOE_END, _TOE_SLOPE * light + _TOE_OFFSET, logs)
 
 
-def to_srgb(pixels: np.ndarray) -> np.ndarray:
-    return _on_colours(
-        lambda x: np.where(x <= 0.0031308, 12.92 * x, 1.055 * x ** (1 / 2.4) - 0.055), pixels
-    )
-
-
-def from_srgb(pixels: np.ndarray) -> np.ndarray:
-    return _on_colours(
-        lambda x: np.where(x <= 0.04045, x / 12.92, ((x + 0.055) / 1.055) ** 2.4), pixels
-    )
-
-
-def to_log(pixels: np.ndarray) -> np.ndarray:
-    def encode(light: np.ndarray) -> np.ndarray:
-        light = np.clip(light, 0, _BRIGHTEST)
-        logs = (np.log2(light) + _STOPS_BELOW_WHITE) / _STOPS
-        return np.where(light <= _TOE_END, _TOE_SLOPE * light + _TOE_OFFSET, logs)
-
-    return _on_colours(encode, pixels)
-
-
-def from_log(pixels: np.ndarray) -> np.ndarray:
-    def decode(logs: np.ndarray) -> np.ndarray:
-        toe = (logs - _TOE_OFFSET) / _TOE_SLOPE
+def from_log(logs: np.ndarray) -> np.ndarray:
+    toe = (logs - _TOE_OFFSET) / _TOE_SLOPE
+    with np.errstate(over="ignore"):
         light = np.where(toe <= _TOE_END, toe, np.exp2(logs * _STOPS - _STOPS_BELOW_WHITE))
-        return np.clip(light, 0, _BRIGHTEST)
+    return np.clip(light, 0, _BRIGHTEST)
 
-    return _on_colours(decode, pixels)
+
+def _from_pq(values: np.ndarray) -> np.ndarray:
+    root = values ** (1 / _PQ_M2)
+    return (np.maximum(root - _PQ_C1, 0) / (_PQ_C2 - _PQ_C3 * root)) ** (1 / _PQ_M1) / _PQ_WHITE
+
+
+def _from_hlg(values: np.ndarray) -> np.ndarray:
+    upper = (np.exp((values - _HLG_C) / _HLG_A) + _HLG_B) / 12
+    return np.where(values <= 0.5, values**2 / 3, upper) / _HLG_WHITE
 
 
 def is_hdr(picture: Picture) -> bool:
@@ -65,44 +58,39 @@ def is_display_encoded(picture: Picture) -> bool:
     return not picture.linear and (picture.pixels.dtype.kind == "u" or bool(picture.icc_profile))
 
 
-def exceeds_log_range(picture: Picture) -> bool:
-    return bool(picture.pixels.max() > np.float32(_BRIGHTEST))
+def exceeds_log_range(light: np.ndarray) -> bool:
+    return bool(light.max() > np.float32(_BRIGHTEST))
 
 
-def displayed(picture: Picture, pixels: np.ndarray) -> Picture:
-    """A picture with sRGB-encoded pixels for its own, and nothing left that calls them linear."""
-    if not picture.linear:
-        return replace(picture, pixels=pixels)
-    metadata = {name: each for name, each in picture.metadata.items() if name != "chromaticities"}
-    return replace(picture, pixels=pixels, linear=False, icc_profile=None, metadata=metadata)
+def as_light(colours: Picture) -> Picture:
+    """Linear light, with the primaries of sRGB unless the result has a profile.
+
+    A profile's own curve is taken to be that of sRGB.
+    """
+    tags, values = colours._storage.colour_tags, as_type(colours.pixels, "float32")
+    television = tags.cicp and {colour.PQ: _from_pq, colour.HLG: _from_hlg}.get(tags.cicp[1])
+    if television:
+        values = television(values)
+    elif is_display_encoded(colours):
+        if colours.icc_profile:
+            return replace(colours, pixels=colour.from_srgb(values), linear=True)
+        gamma = colour.gamma_of(tags)
+        values = values ** (1 / gamma) if gamma else colour.from_srgb(values)
+    metadata = dict(colours.metadata)
+    primaries: Any = metadata.pop("chromaticities", None) or colour.primaries_of(tags)
+    if colours.icc_profile and not television:
+        primaries = colour.profile_primaries(colours.icc_profile)
+    if primaries is None and tags.cicp:
+        raise ValueError(f"its colours, {colour.describe(tags)}, are not known: export it as sRGB")
+    if primaries and values.shape[-1] == 3:
+        values = colour.with_srgb_primaries(values, primaries)
+    original = dict(colours._storage.original_metadata)
+    original.pop("chromaticities", None)
+    storage = colours._storage._replace(colour_tags=ColourTags(), original_metadata=original)
+    return Picture(pixels=values, linear=True, metadata=metadata, _storage=storage)
 
 
-def encoded_for(path: Path, picture: Picture) -> Picture:
-    """A picture on the tone curve that readers of this file's format will assume."""
-    kind = format_of(path)
-    if kind.linear and is_display_encoded(picture):
-        return replace(picture, pixels=from_srgb(picture.pixels), linear=True)
-    if is_hdr(picture) and not kind.holds_floats:
-        say("warning", f"{path}: linear light was encoded as sRGB: tonemap keeps the highlights")
-        return displayed(picture, to_srgb(picture.pixels))
-    return picture
-
-
-def side_by_side(before: Picture, after: Picture) -> Picture:
-    """Two pictures as one 8-bit RGB picture, in the colours of the second."""
-    left, right = _preview(before), _preview(after)
-    height, width = max(len(left), len(right)), left.shape[1] + right.shape[1]
-    sheet = np.full((height, width + 1 + left.shape[1] // _GAP, 3), 255, np.uint8)
-    sheet[: len(left), : left.shape[1]] = left
-    sheet[: len(right), -right.shape[1] :] = right
-    keeps_profile = not after.linear and split_alpha(after.pixels)[0].shape[2] == 3
-    return Picture(pixels=sheet, icc_profile=after.icc_profile if keeps_profile else None)
-
-
-def _preview(picture: Picture) -> np.ndarray:
-    """As a viewer would show it on white."""
-    shown = to_srgb(picture.pixels) if picture.linear else picture.pixels
-    colours, alpha = split_alpha(shown)
-    if alpha.size:
-        colours = 1 + as_type(alpha, "float32") * (as_type(colours, "float32") - 1)
-    return as_rgb(as_type(colours[..., :3], "uint8"))
+def as_displayed(colours: Picture) -> Picture:
+    """Linear light, encoded as sRGB."""
+    light = as_light(colours)
+    return replace(light, pixels=colour.to_srgb(light.pixels), linear=False)

@@ -11,6 +11,7 @@ from lumagrid._files.pixels import as_type
 from lumagrid._loading import load
 from refimpl.backend import TYPE_RANGES
 
+_LIBRARIES = ("NumPy", "Numba", "Pillow", "tifffile", "imagecodecs", "OpenImageIO", "pillow-heif")
 _TINY = 24
 _MEGAPIXEL = (1024, 1024, 3)  # Smaller images are not worth threads, and never reach the driver.
 
@@ -21,7 +22,7 @@ def info() -> None:
     facts = {
         "lumagrid": lg.__version__,
         "python": platform.python_version(),
-        **{name.lower(): metadata.version(name) for name in ("NumPy", "Numba", "OpenImageIO")},
+        **{name.lower(): _version(name) for name in _LIBRARIES},
         "back end cpu": "available",
         "back end reference": "available",
         "back end cuda": _cuda_status(),
@@ -30,6 +31,13 @@ def info() -> None:
     width = max(map(len, facts))
     for name, fact in facts.items():
         click.echo(f"{name:{width}}  {fact}")
+
+
+def _version(library: str) -> str:
+    try:
+        return metadata.version(library)
+    except metadata.PackageNotFoundError:
+        return "not installed"
 
 
 def _cuda_status() -> str:

@@ -1,13 +1,36 @@
 """Errors, warnings and notes, each as one line on standard error."""
 
+import codecs
+import io
 import sys
 from typing import Any
 
 import click
 
-# What one file can cause without harm to the next.
-FILE_FAULTS = (OSError, ValueError, MemoryError)
+import lumagrid as lg
+
+# The errors whose messages are written for users.
+EXPECTED_FAULTS = (OSError, ValueError, MemoryError, lg.BackendUnavailableError)
+# What would go wrong again with every further file.
+FATAL_FAULTS = (lg.BackendUnavailableError, click.ClickException)
+_PLAIN_SIGNS = {"×": "x", "–": "-", "−": "-"}
 _CLEAR_LINE = "\r\033[K"  # Takes the progress bar's place; it is drawn again below.
+
+
+def print_in_any_encoding() -> None:
+    """Have the standard streams spell out what they cannot encode, as cp1251 cannot a "×"."""
+    codecs.register_error("lumagrid", _spell_out)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="lumagrid")
+
+
+def _spell_out(error: UnicodeError) -> tuple[str | bytes, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    letter = error.object[error.start]
+    if "\udc80" <= letter <= "\udcff":  # A byte of a file's name, which goes back as it came.
+        return letter.encode(errors="surrogateescape"), error.start + 1
+    return _PLAIN_SIGNS.get(letter, ascii(letter)[1:-1]), error.start + 1
 
 
 def say(kind: str, text: str) -> None:
@@ -25,6 +48,8 @@ def explain(error: BaseException) -> str:
         return f"{error.filename}: {error.strerror}"
     if isinstance(error, MemoryError):
         return "there is not enough memory"
+    if not isinstance(error, EXPECTED_FAULTS):
+        return f"it caused an unexpected {error!r}"
     text = str(error).replace(", as with np.nan_to_num", "")
     for name in ("value", "guide", "target"):
         text = text.replace(f"{name}_range=(low, high)", f"--{name}-range LOW HIGH")

@@ -9,11 +9,12 @@ import numpy as np
 
 import lumagrid as lg
 from lumagrid._atomic import replacing
+from lumagrid._cli import layers
 from lumagrid._cli.batch import for_each_picture
 from lumagrid._cli.messages import say
 from lumagrid._cli.options import check_options, inputs_and_output, options_of
 from lumagrid._cli.plan import find_images, require_absent
-from lumagrid._files.pixels import as_rgb, is_opaque, split_alpha
+from lumagrid._files.pixels import as_rgb, is_opaque
 
 
 class _Stack:
@@ -61,7 +62,9 @@ class _Stack:
     channels="4 adds a channel of zeros, and 3 does not.",
     dtype="By default float16 for 8-bit files, float32 for 16-bit ones, and a float file's own.",
 )
-def normalize(inputs: Sequence[Path], output: str, overwrite: bool, **options: Any) -> int:
+def normalize(
+    inputs: Sequence[Path], output: str, overwrite: bool, recursive: bool, **options: Any
+) -> int:
     """Scale, centre and stack images of one size for a network.
 
     Prints the file behind each row of the array, in order.
@@ -72,7 +75,7 @@ def normalize(inputs: Sequence[Path], output: str, overwrite: bool, **options: A
         raise click.UsageError(f"the output must be a .npy file, not {output}")
     if not overwrite:
         require_absent(destination)
-    sources = find_images(inputs)
+    sources = [each.path for each in find_images(inputs, recursive, destination)]
     destination.parent.mkdir(parents=True, exist_ok=True)
     with replacing(destination) as temporary, open(temporary, "wb") as file:
         rows = _fill(_Stack(file), sources, options)
@@ -85,16 +88,18 @@ def _fill(stack: _Stack, sources: list[Path], options: dict[str, Any]) -> list[P
     rows = []
 
     def append(index: int, picture: lg.Picture) -> None:
-        colours, alpha = split_alpha(picture.pixels)
+        colours, alpha = layers.shown(picture)
         if not is_opaque(alpha):
             say("warning", f"{sources[index]}: alpha was dropped")
+        if colours.pixels.shape[-1] + alpha.shape[-1] < layers.meanings(picture).total:
+            say("warning", f"{sources[index]}: its further bands were dropped")
         try:
-            stack.append(lg.normalize(as_rgb(colours), **options))
+            stack.append(lg.normalize(as_rgb(colours.pixels), **options))
         except OSError as error:  # Part of a row would shift all the later ones.
             raise click.ClickException(f"cannot write the array: {error.strerror}") from None
         rows.append(sources[index])
 
-    for_each_picture(sources, append)
+    for_each_picture(sources, lambda index: lg.read(sources[index]), append)
     if not rows:
         raise click.exceptions.Exit(1)
     stack.finish()

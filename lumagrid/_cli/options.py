@@ -35,6 +35,7 @@ _KINDS: dict[str, dict[str, Any]] = {
     "input_scale": {"type": float},
     "intensity_levels": {"type": int},
     "mean": _PER_CHANNEL,
+    "meter": {"type": FILE},
     "mode": {"type": click.Choice(blur.MODES)},
     "prior": {"type": click.Choice(bgu_fit.PRIORS)},
     "std": _PER_CHANNEL,
@@ -81,6 +82,7 @@ def inputs_and_output(output_help: str) -> Decorator:
         click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=Path),
         click.option("-o", "--output", required=True, metavar="OUTPUT", help=output_help),
         click.option("--overwrite", is_flag=True, help="Replace files that exist."),
+        click.option("-r", "--recursive", is_flag=True, help="Take the files in subfolders too."),
     )
 
 
@@ -91,6 +93,11 @@ image_files = _together(
         "suffix",
         type=click.Choice([suffix[1:] for suffix in BY_SUFFIX], case_sensitive=False),
         help="The format of files in an output folder; by default, each input's.",
+    ),
+    click.option(
+        "--quality",
+        type=click.IntRange(1, 100),
+        help="For JPEG (by default 95), AVIF and HEIC (90), and WebP (by default lossless).",
     ),
     click.option("--compare", is_flag=True, help="Also write before and after, side by side."),
 )

@@ -14,6 +14,11 @@ from lumagrid._files.formats import SUFFIX_NAMES, format_of, has_image_suffix
 _NAMES_SHOWN = 3
 
 
+class Source(NamedTuple):
+    path: Path
+    subfolder: Path = Path()  # Its place below the folder that was named.
+
+
 class Job(NamedTuple):
     source: Path
     result: Path
@@ -23,47 +28,66 @@ class Job(NamedTuple):
     def outputs(self) -> list[Path]:
         return [self.result] + ([self.comparison] if self.comparison else [])
 
+    @property
+    def replaces_source(self) -> bool:
+        return self.result.exists() and self.result.samefile(self.source)
 
-def find_images(inputs: Sequence[Path]) -> list[Path]:
-    """The named files, and the images directly inside the named folders."""
-    images = [image for each in inputs for image in (_list(each) if each.is_dir() else [each])]
+
+def find_images(inputs: Sequence[Path], recursive: bool, output: Path) -> list[Source]:
+    """The named files, and the images in the named folders."""
+    images: list[Source] = []
+    for each in inputs:
+        images += _list(each, recursive, output) if each.is_dir() else [Source(each)]
     if not images:
         raise click.UsageError(f"no {SUFFIX_NAMES} files in {', '.join(map(str, inputs))}")
     return images
 
 
-def _list(folder: Path) -> list[Path]:
+def _list(folder: Path, recursive: bool, output: Path) -> list[Source]:
     images, skipped = [], []
-    for entry in sorted(folder.glob("[!.]*")):
-        if has_image_suffix(entry) and not entry.is_dir():
-            images.append(entry)
-        else:
-            skipped.append(entry.name)
+    waiting = [Path()]
+    while waiting:
+        subfolder, deeper = waiting.pop(), []
+        for entry in _entries(folder / subfolder):
+            if has_image_suffix(entry) and not entry.is_dir():
+                images.append(Source(entry, subfolder))
+            elif not (recursive and entry.is_dir()) or entry.is_symlink():  # A link may be a loop.
+                skipped.append(str(subfolder / entry.name))
+            elif _identity(entry) != _identity(output):  # That holds an earlier run's results.
+                deeper.append(subfolder / entry.name)
+        waiting += reversed(deeper)
     if skipped:
         names = ", ".join(skipped[:_NAMES_SHOWN]) + ", ..." * (len(skipped) > _NAMES_SHOWN)
-        say("note", f"{folder}: skipped {len(skipped)} subfolders or unsupported files: {names}")
+        folders = "links to folders" if recursive else "subfolders (see --recursive)"
+        say("note", f"{folder}: skipped {len(skipped)} {folders} or unsupported files: {names}")
     return images
 
 
+def _entries(folder: Path) -> list[Path]:
+    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+
+
 def plan_jobs(
-    inputs: Sequence[Path],
+    sources: list[Source],
+    one_file: bool,
     output: str,
     suffix: str | None,
     compare: bool,
     usual_suffix: Callable[[Path], str],
 ) -> list[Job]:
     """A job for each image, such that no two write to one file."""
-    sources = find_images(inputs)
-    if _names_folder(output, one_file=sources == list(inputs) and len(sources) == 1):
-        names = (each.stem + (f".{suffix}" if suffix else usual_suffix(each)) for each in sources)
-        results = [Path(output, name) for name in names]
+    if _names_folder(output, one_file):
+        results = [
+            Path(output, subfolder, path.stem + (f".{suffix}" if suffix else usual_suffix(path)))
+            for path, subfolder in sources
+        ]
     elif suffix and format_of(f"name.{suffix}") is not format_of(output):
         raise click.UsageError(f"--format {suffix} contradicts {output}: leave it out")
     else:
         results = [Path(output)]
     jobs = [
         Job(source, result, result.with_name(f"{result.stem}-compare.jpg") if compare else None)
-        for source, result in zip(sources, results, strict=True)
+        for (source, _), result in zip(sources, results, strict=True)
     ]
     _refuse_collisions(jobs)
     return jobs
@@ -100,7 +124,7 @@ def _refuse_collisions(jobs: list[Job]) -> None:
                     f"{other.source} and {job.source} would both be written to {output}: "
                     "rename one, or run them into separate folders"
                 )
-            if identity in readers and identity != _identity(job.source):
+            if identity in readers and (readers[identity] is not job or output is not job.result):
                 raise click.UsageError(
                     f"the result of {job.source} would replace the input {output}: "
                     "name another folder"

@@ -1,10 +1,13 @@
-"""The file formats, what each can hold, and the way to OpenImageIO."""
+"""The file formats: how each is recognised, and what it can hold."""
 
 import os
+import re
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
+from lumagrid._files.codecs import Codec
 from lumagrid._loading import load
 
 PathLike = str | os.PathLike[str]
@@ -12,11 +15,13 @@ PathLike = str | os.PathLike[str]
 
 class Format(NamedTuple):
     name: str
-    plugin: str  # OpenImageIO's name for it.
+    module: str  # In `codecs`.
     suffixes: tuple[str, ...]
-    types: tuple[str, ...]  # Pixels of any other type become the last of these.
-    channels: range | tuple[int, ...]
-    settings: dict[str, str]
+    signature: bytes  # A regular expression for the start of a file.
+    types: tuple[str, ...] = ("uint8",)  # Pixels of any other type become the last of these.
+    channels: range | tuple[int, ...] = (1, 2, 3, 4)
+    longest_side: int = 2**31 - 1
+    takes_quality: bool = False
 
     @property
     def linear(self) -> bool:
@@ -27,23 +32,90 @@ class Format(NamedTuple):
     def holds_floats(self) -> bool:
         return "float32" in self.types
 
+    @property
+    def holds_alpha(self) -> bool:
+        return 4 in self.channels
+
+    def codec(self) -> Codec:
+        return cast(Codec, load(f"lumagrid._files.codecs.{self.module}"))
+
 
 _ANY = range(1, 1025)
-_ZIP = {"compression": "zip"}
-_FINE_JPEG = {"compression": "jpeg:95", "jpeg:subsampling": "4:4:4"}
-_TIFF_TYPES = ("uint8", "uint16", "float64", "float32")  # Few programs read half floats in TIFF.
 
-JPEG = Format("JPEG", "jpeg", (".jpg", ".jpeg", ".jpe", ".jfif"), ("uint8",), (1, 3), _FINE_JPEG)
-PNG = Format("PNG", "png", (".png",), ("uint8", "uint16"), (1, 2, 3, 4), {})
-TIFF = Format("TIFF", "tiff", (".tif", ".tiff"), _TIFF_TYPES, _ANY, _ZIP)
-WEBP = Format("WebP", "webp", (".webp",), ("uint8",), (3, 4), {"compression": "lossless:70"})
-EXR = Format("OpenEXR", "openexr", (".exr",), ("float16", "float32"), _ANY, _ZIP)
-HDR = Format("Radiance HDR", "hdr", (".hdr",), ("float32",), (3,), {})
+JPEG = Format(
+    name="JPEG",
+    module="jpeg",
+    suffixes=(".jpg", ".jpeg", ".jpe", ".jfif"),
+    signature=rb"\xff\xd8",
+    channels=(1, 3),
+    longest_side=65500,
+    takes_quality=True,
+)
+PNG = Format(
+    name="PNG",
+    module="png",
+    suffixes=(".png",),
+    signature=rb"\x89PNG\r\n\x1a\n",
+    types=("uint8", "uint16"),
+    longest_side=1_000_000,  # libpng's limit.
+)
+TIFF = Format(
+    name="TIFF",
+    module="tiff",
+    suffixes=(".tif", ".tiff"),
+    signature=rb"II[*+]\0|MM\0[*+]",
+    types=("uint8", "uint16", "int16", "float64", "float32"),  # Few programs read half floats.
+    channels=_ANY,
+)
+WEBP = Format(
+    name="WebP",
+    module="webp",
+    suffixes=(".webp",),
+    signature=rb"RIFF....WEBP",
+    channels=(3, 4),
+    longest_side=16383,
+    takes_quality=True,
+)
+AVIF = Format(
+    name="AVIF",
+    module="avif",
+    suffixes=(".avif",),
+    signature=rb"....ftyp(....){0,8}avi[fs]",
+    channels=(1, 3, 4),
+    longest_side=32768,  # libavif's limit for reading.
+    takes_quality=True,
+)
+HEIC = Format(
+    name="HEIC",
+    module="heic",
+    suffixes=(".heic", ".heif", ".hif"),
+    signature=rb"....ftyp(he[iv][cxms]|m[is]f1)",
+    types=("uint8", "uint16"),
+    channels=(1, 3, 4),
+    takes_quality=True,
+)
+EXR = Format(
+    name="OpenEXR",
+    module="openexr",
+    suffixes=(".exr",),
+    signature=rb"v/1\x01",
+    types=("float16", "float32"),
+    channels=_ANY,
+)
+HDR = Format(
+    name="Radiance HDR",
+    module="radiance",
+    suffixes=(".hdr",),
+    signature=rb"#\?",
+    types=("float32",),
+    channels=(3,),
+)
 
-FORMATS = (JPEG, PNG, TIFF, WEBP, EXR, HDR)
+# AVIF comes before HEIC, because some AVIF files start as both do.
+FORMATS = (JPEG, PNG, TIFF, WEBP, AVIF, HEIC, EXR, HDR)
 BY_SUFFIX = {suffix: each for each in FORMATS for suffix in each.suffixes}
-BY_PLUGIN = {each.plugin: each for each in FORMATS}
 SUFFIX_NAMES = ", ".join(each.suffixes[0] for each in FORMATS)
+SIGNATURE_BYTES = 64
 
 
 def has_image_suffix(path: PathLike) -> bool:
@@ -57,23 +129,12 @@ def format_of(path: PathLike, verb: str = "write") -> Format:
     return BY_SUFFIX[Path(path).suffix.lower()]
 
 
-def oiio() -> Any:
-    return load("OpenImageIO")
+def recognise(start: bytes) -> Format | None:
+    """The format of a file that starts with these bytes."""
+    return next((each for each in FORMATS if re.match(each.signature, start, re.DOTALL)), None)
 
 
-def native_name(path: PathLike) -> str:
-    """A path as OpenImageIO takes it, which is only as UTF-8."""
-    try:
-        return os.fspath(path).encode().decode()
-    except UnicodeError:
-        raise ValueError(f"the path {os.fspath(path)!a} is not valid UTF-8: rename it") from None
-
-
-def first_line(complaint: str) -> str:
-    return complaint.strip().partition("\n")[0].strip() or "no reason given"
-
-
-def report_losses(path: PathLike, losses: list[str]) -> None:
+def report_losses(path: PathLike, losses: Iterable[str]) -> None:
     """Warn the caller of `read` or `write`."""
     for loss in losses:
         warnings.warn(f"{path}: {loss}", stacklevel=3)

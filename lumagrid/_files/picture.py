@@ -1,10 +1,75 @@
-"""An image in memory, with what its file said about it."""
+"""An image in memory, with what its file said about it.
+
+Pickles hold these records by their names and the order of their fields, so new fields go last.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+
+
+class Channels(NamedTuple):
+    """What the channels mean. Those that are neither colour nor alpha are bands, like infrared."""
+
+    total: int
+    colours: int  # The first 1 or 3.
+    alpha: int | None = None
+    names: tuple[str, ...] = ()  # Only for OpenEXR files that hold no colour.
+
+    @classmethod
+    def usual(cls, count: int) -> "Channels":
+        """Grey or RGB, with alpha as the last of 2 or 4 channels."""
+        return cls(count, 3 if count >= 3 else 1, count - 1 if count in (2, 4) else None)
+
+    @property
+    def bands(self) -> list[int]:
+        return [index for index in range(self.colours, self.total) if index != self.alpha]
+
+
+class ColourTags(NamedTuple):
+    """The ways, other than an ICC profile, in which PNG, HEIC and AVIF name a colour space."""
+
+    srgb_intent: int | None = None
+    gamma: float | None = None  # The exponent that encodes light, such as 1 / 2.2.
+    chromaticities: tuple[float, ...] | None = None  # x and y of red, green, blue and white.
+    cicp: tuple[int, int] | None = None  # The primaries and the curve, as ITU-T H.273 numbers them.
+
+
+class Tag(NamedTuple):
+    """An entry of a TIFF or Exif directory."""
+
+    code: int
+    type: int
+    values: bytes | tuple[Any, ...]
+
+
+class MakerNote(NamedTuple):
+    """A camera maker's private data, which may point into itself by offsets in the Exif block."""
+
+    content: bytes
+    offset: int
+    byte_order: str
+
+
+class Private(NamedTuple):
+    """Metadata that we can carry but not interpret. It may repeat anything, even a location."""
+
+    maker_note: MakerNote | None = None
+    tags: tuple[Tag, ...] = ()
+    photoshop: bytes = b""
+    blocks: tuple[tuple[str, bytes], ...] = ()  # JPEG segments or PNG chunks, by name.
+
+
+class Stack(NamedTuple):
+    """The description in which ImageJ, OME or tifffile gives a TIFF's axes and scale."""
+
+    dialect: str
+    description: bytes
+    imagej_extras: Mapping[str, Any] = {}  # Labels, display ranges, overlays and the like.
+    lookup_table: np.ndarray | None = None
+    inverted: bool = False
 
 
 class Storage(NamedTuple):
@@ -14,6 +79,17 @@ class Storage(NamedTuple):
     premultiplied: bool = False
     # OpenEXR's data window and display window, each as (x, y, width, height).
     windows: tuple[tuple[int, ...], tuple[int, ...]] | None = None
+    format: str = ""
+    batch: tuple[int, ...] = ()
+    size: tuple[int, int] | None = None
+    channels: Channels | None = None
+    colour_tags: ColourTags = ColourTags()
+    stack: Stack | None = None
+    original_metadata: Mapping[str, Any] = {}
+    xmp: bytes = b""
+    private: Private = Private()
+    losses: tuple[str, ...] = ()  # What the pixels lack. `read` has warned of these.
+    left_behind: tuple[str, ...] = ()  # Metadata that cannot be carried. `write` warns of it.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -25,8 +101,8 @@ class Picture:
     Attributes
     ----------
     pixels : ndarray
-        (height, width) for grey, or else (height, width, channels). Upright, in the file's own
-        type, and not premultiplied by alpha.
+        (height, width) for grey, or else (height, width, channels). With `pages="all"`, the axes
+        of the pages come first. Upright, in the file's own type, and not premultiplied by alpha.
     linear : bool
         Whether the file says that its values are proportional to light, as OpenEXR and Radiance
         files do, rather than encoded for display.
@@ -50,3 +126,9 @@ class Picture:
             f"<Picture of {self.pixels.dtype} {self.pixels.shape}, linear={self.linear}, "
             f"{'with' if self.icc_profile else 'no'} profile, {len(self.metadata)} metadata items>"
         )
+
+
+def channels_of(picture: Picture, count: int) -> Channels:
+    """What so many channels mean in an image that is like this picture."""
+    known = picture._storage.channels
+    return known if known and known.total == count else Channels.usual(count)

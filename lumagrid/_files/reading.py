@@ -1,40 +1,41 @@
 """From a file to a `Picture`."""
 
-import math
-from typing import Any
+import os
+from typing import Literal
 
 import numpy as np
 
-from lumagrid._files import formats, metadata
-from lumagrid._files.formats import EXR, TIFF, Format, PathLike, oiio
-from lumagrid._files.picture import Picture, Storage
-from lumagrid._files.pixels import unpremultiply
+from lumagrid._files import colour, formats
+from lumagrid._files.codecs import Decoded, UnsupportedError
+from lumagrid._files.formats import Format, PathLike
+from lumagrid._files.picture import Channels, Picture, Storage
+from lumagrid._files.pixels import from_ink, unpremultiply
 
-MAX_BYTES = 4 * 2**30
-_TYPES = ("uint8", "uint16", "half", "float", "double")
 # Exif orientation: (whether rows and columns swap, and then which axes are reversed)
 _ORIENTATIONS = {
-    2: (False, (1,)),
-    3: (False, (0, 1)),
-    4: (False, (0,)),
+    2: (False, (2,)),
+    3: (False, (1, 2)),
+    4: (False, (1,)),
     5: (True, ()),
-    6: (True, (1,)),
-    7: (True, (0, 1)),
-    8: (True, (0,)),
+    6: (True, (2,)),
+    7: (True, (1, 2)),
+    8: (True, (1,)),
 }
+# What often hides behind the wrong suffix, as after a download.
+_IMPOSTORS = {b"GIF8": "gif", b"BM": "bmp", b"8BPS": "psd", b"%PDF": "pdf", b"\xff\x0a": "jxl"}
+_UNLIKE_PAGES = "its pages, parts or frames are not all of one size and kind"
 
 
-class _UnreadableError(Exception):
-    """The reason, without the file's name."""
-
-
-def read(path: PathLike) -> Picture:
-    """Read a JPEG, PNG, TIFF, WebP, OpenEXR or Radiance HDR file.
+def read(path: PathLike, *, pages: Literal["first", "all"] = "first") -> Picture:
+    """Read a JPEG, PNG, TIFF, WebP, AVIF, HEIC, OpenEXR or Radiance HDR file.
 
     Parameters
     ----------
     path : str or path
         The file, with one of those formats' suffixes. Its pixels may take up to 4 GiB.
+    pages : {"first", "all"}
+        "all" gives the pages, parts or frames as a batch, even if there is only one. An ImageJ or
+        OME stack keeps its axes, such as (time, depth, channel, height, width).
 
     Returns
     -------
@@ -46,124 +47,108 @@ def read(path: PathLike) -> Picture:
     OSError
         If the file cannot be opened.
     ValueError
-        If it is damaged, unsupported or too large.
+        If it is damaged, unsupported or too large, or if its pages make no batch.
 
     Warns
     -----
     UserWarning
-        If CMYK was converted, or further pages or channels were left out.
+        If CMYK was converted, or further pages, channels or a gain map were left out.
     """
-    name = formats.native_name(path)
-    open(name, "rb").close()  # Python's errors for this say more than OpenImageIO's.
-    # Camera raw files would pass for TIFF, and give their previews.
-    formats.format_of(name, "read")
-    losses: list[str] = []
-    try:
-        source = _open(name)
-        try:
-            picture = _decode(source, losses)
-        finally:
-            source.close()
-    except _UnreadableError as reason:
-        raise ValueError(f"cannot read {name}: {reason}") from None
-    formats.report_losses(name, losses)
+    if not (isinstance(pages, str) and pages in ("first", "all")):
+        raise ValueError(f"pages must be 'first' or 'all', not {pages!r}")
+    kind, decoded = _decode(os.fspath(path), every_page=pages == "all")
+    if pages == "all" and decoded.more_pages:
+        raise ValueError(f"cannot read {path}: {_UNLIKE_PAGES}: split it, or pass pages='first'")
+    picture = _describe(decoded, kind, every_page=pages == "all")
+    formats.report_losses(path, picture._storage.losses)
     return picture
 
 
-def _open(name: str) -> Any:
-    request = oiio().ImageSpec()
-    request["oiio:UnassociatedAlpha"] = 1
-    source = oiio().ImageInput.open(name, request)
-    if source is None:
-        raise _damaged(oiio().geterror())
-    return source
+def read_stack(path: PathLike) -> Picture:
+    """As `read` with all pages, except that pages unlike the first only cause a warning."""
+    kind, decoded = _decode(os.fspath(path), every_page=True)
+    picture = _describe(decoded, kind, every_page=True)
+    formats.report_losses(path, picture._storage.losses)
+    return picture
 
 
-def _damaged(complaint: str) -> _UnreadableError:
-    return _UnreadableError(
-        f"it is damaged, cut short or not an image ({formats.first_line(complaint)}): "
-        "copy or export it again"
-    )
+def _decode(name: str, every_page: bool) -> tuple[Format, Decoded]:
+    with open(name, "rb") as file:
+        start = file.read(formats.SIGNATURE_BYTES)
+    # Camera raw files would pass for TIFF, and give their previews.
+    formats.format_of(name, "read")
+    try:
+        kind = formats.recognise(start) or _refuse(start)
+        return kind, kind.codec().decode(name, every_page)
+    except UnsupportedError as reason:
+        raise ValueError(f"cannot read {name}: {reason}") from None
+    except Exception as error:  # Each library has its own ways to fail on a damaged file.
+        if isinstance(error, MemoryError | ImportError) or getattr(error, "filename", None):
+            raise
+        complaint = str(error).strip().partition("\n")[0].strip() or type(error).__name__
+        raise ValueError(
+            f"cannot read {name}: it is damaged, cut short or not an image ({complaint}): "
+            "copy or export it again"
+        ) from error
 
 
-def _decode(source: Any, losses: list[str]) -> Picture:
-    kind = formats.BY_PLUGIN.get(source.format_name())
-    if kind is None:
-        raise _UnreadableError(f"it is really a {source.format_name()} file: save it as PNG")
-    spec = oiio().ImageSpec(source.spec())
-    _require_supported(spec)
-    pixels = source.read_image(spec.format)
-    # A truncated JPEG still gives pixels, filled up with grey.
-    if pixels is None or source.has_error:
-        raise _damaged(source.geterror())
-    if source.seek_subimage(1, 0):
-        losses.append("it holds several pages, parts or frames, and only the first was read")
-    if kind is EXR:
-        pixels = _colour_channels(pixels, spec.channelnames, losses)
-    return _describe(pixels, spec, kind, losses)
+def _refuse(start: bytes) -> Format:
+    for signature, name in _IMPOSTORS.items():
+        if start.startswith(signature):
+            raise UnsupportedError(f"it is really a {name} file: save it as PNG")
+    raise ValueError("no supported format starts as it does")
 
 
-def _require_supported(spec: Any) -> None:
-    size = spec.width * spec.height * spec.nchannels * spec.format.size()
-    if size > MAX_BYTES:
-        raise _UnreadableError(
-            f"its {spec.width}×{spec.height} pixels would take {math.ceil(size / 2**30)} GiB, and "
-            f"the limit is {MAX_BYTES // 2**30} GiB: work on it in tiles, as a Dask array"
+def _describe(decoded: Decoded, kind: Format, every_page: bool) -> Picture:
+    pixels, profile, found = decoded.pixels, decoded.icc_profile or None, decoded.metadata
+    losses = list(decoded.losses)
+    if decoded.more_pages:
+        losses.append(
+            f"{_UNLIKE_PAGES}, and only the first {len(pixels)} could be read"
+            if every_page
+            else "it holds several pages, parts or frames, and only the first was read"
         )
-    if spec.deep or spec.depth > 1:
-        raise _UnreadableError("it is a deep image or a volume: flatten it")
-    if str(spec.format) not in _TYPES:
-        raise _UnreadableError(f"its pixels are {spec.format}: save it as uint16 or float32")
-    if (space := spec.get_string_attribute("tiff:ColorSpace")).endswith("LAB"):
-        raise _UnreadableError(f"its colours are {space}: save it as RGB")
-
-
-def _colour_channels(pixels: np.ndarray, names: tuple[str, ...], losses: list[str]) -> np.ndarray:
-    """Leave out a render's depth and other passes, which would be taken for colour or alpha."""
-    colours = next((list(each) for each in ("RGB", "Y") if set(each) <= set(names)), None)
-    if colours is None:
-        return pixels
-    kept = colours + ["A"] * ("A" in names)
-    if others := [name for name in names if name not in kept]:
-        losses.append(f"only colour and alpha were read, not the channels {', '.join(others)}")
-    return pixels if kept == list(names) else pixels[..., [names.index(name) for name in kept]]
-
-
-def _describe(pixels: np.ndarray, spec: Any, kind: Format, losses: list[str]) -> Picture:
-    profile = metadata.take_profile(spec)
-    if {spec.getattribute(f"{kind.plugin}:ColorSpace")} & {"CMYK", "YCbCrK"}:
+    if decoded.cmyk:
         losses.append("CMYK became RGB without its profile: for true colours, export it as RGB")
-        profile = None
-    premultiplied = _is_premultiplied(spec, kind) and pixels.shape[2] in (2, 4)
+        pixels, profile = from_ink(pixels), None
+    channels = decoded.channels or Channels.usual(pixels.shape[-1])
+    premultiplied = decoded.premultiplied and channels.alpha is not None
     if premultiplied:
-        pixels = unpremultiply(pixels, pixels.dtype)
-    values, types = metadata.take_metadata(spec)
-    windows = (
-        (spec.x, spec.y, spec.width, spec.height),
-        (spec.full_x, spec.full_y, spec.full_width, spec.full_height),
-    )
+        pixels = np.stack([unpremultiply(page, channels) for page in pixels])
+    pixels = _upright(pixels, found.orientation)
+    batch = (decoded.batch or (len(pixels),)) if every_page else ()
+    _, height, width, count = pixels.shape
     return Picture(
-        pixels=_upright(pixels, spec.get_int_attribute("Orientation")),
-        linear=_is_linear(spec, kind, profile),
+        pixels=pixels.reshape(*batch, height, width, *([count] if count > 1 else [])),
+        linear=kind.linear or _is_linear(decoded, profile),
         icc_profile=profile,
-        metadata=values,
-        _storage=Storage(types, premultiplied, windows if kind is EXR else None),
+        metadata=dict(found.values),
+        _storage=Storage(
+            attribute_types=found.attribute_types,
+            premultiplied=premultiplied,
+            windows=decoded.windows,
+            format=kind.name,
+            batch=batch,
+            size=(height, width),
+            channels=channels,
+            colour_tags=decoded.colour_tags,
+            stack=decoded.stack,
+            original_metadata=found.values,
+            xmp=found.xmp,
+            private=found.private,
+            losses=tuple(losses),
+            left_behind=tuple(dict.fromkeys(found.left_behind)),
+        ),
     )
 
 
-def _is_premultiplied(spec: Any, kind: Format) -> bool:
-    if spec.alpha_channel < 0:
-        return False
-    return kind is EXR or (kind is TIFF and not spec.get_int_attribute("tiff:UnassociatedAlpha"))
-
-
-def _is_linear(spec: Any, kind: Format, profile: bytes | None) -> bool:
+def _is_linear(decoded: Decoded, profile: bytes | None) -> bool:
     if profile:
-        return metadata.profile_is_linear(profile)
-    return kind.linear or spec.get_string_attribute("oiio:ColorSpace").startswith("lin_")
+        return colour.profile_is_linear(profile)
+    return colour.gamma_of(decoded.colour_tags) == 1
 
 
-def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+def _upright(pages: np.ndarray, orientation: int) -> np.ndarray:
     swapped, reversed_axes = _ORIENTATIONS.get(orientation, (False, ()))
-    turned = np.flip(pixels.swapaxes(0, 1) if swapped else pixels, reversed_axes)
-    return np.ascontiguousarray(turned[..., 0] if turned.shape[2] == 1 else turned)
+    turned = np.flip(pages.swapaxes(1, 2) if swapped else pages, reversed_axes)
+    return np.require(turned, requirements=["C", "W"])

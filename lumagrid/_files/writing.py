@@ -1,28 +1,32 @@
 """From pixels to a file."""
 
-import operator
-import os
-from functools import partial
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
+from typing import Any, Literal
 
 import numpy as np
 
 from lumagrid._arrays import is_lazy, on_device
+from lumagrid._arrays.axes import check_channel_axis, find_axes
 from lumagrid._arrays.host import Host
 from lumagrid._atomic import replacing
-from lumagrid._files import formats, metadata
-from lumagrid._files.formats import EXR, HDR, JPEG, TIFF, WEBP, Format, PathLike, oiio
-from lumagrid._files.picture import Picture
-from lumagrid._files.pixels import as_rgb, as_type, is_opaque, join_alpha, premultiply, split_alpha
+from lumagrid._files import colour, formats
+from lumagrid._files.codecs import Draft, UnsupportedError
+from lumagrid._files.formats import HDR, HEIC, PNG, TIFF, Format, PathLike
+from lumagrid._files.picture import Channels, ColourTags, Picture, channels_of
+from lumagrid._files.pixels import as_rgb, as_type, is_opaque, join, split
 
-_TYPE_NAMES = {"float16": "half", "float32": "float", "float64": "double"}
-_UNCALIBRATED = 0xFFFF  # Exif's colour space for anything but sRGB.
-_HEADER_BYTES = 2**20  # Room for a profile and metadata.
 _SLACK = 1e-3  # Filters overshoot 0..1 by rounding, which is no loss to report.
+_BRIGHTEST_RADIANCE = 1e38
 
 
-def write(path: PathLike, pixels: Any, *, like: Picture | None = None) -> None:
+def write(
+    path: PathLike,
+    pixels: Any,
+    *,
+    like: Picture | None = None,
+    quality: int | None = None,
+    channel_axis: int | Literal["auto"] | None = "auto",
+) -> None:
     """Write an image atomically, in the format that the suffix names, over any file there.
 
     Values change type if the format needs it, but never tone curve or colour space.
@@ -30,11 +34,18 @@ def write(path: PathLike, pixels: Any, *, like: Picture | None = None) -> None:
     Parameters
     ----------
     path : str or path
-        Ends in .jpg, .png, .tif, .webp, .exr or .hdr.
+        Ends in .jpg, .png, .tif, .webp, .avif, .heic, .exr or .hdr.
     pixels : array
-        (height, width) or (height, width, channels), not premultiplied. White is 1 for floats.
+        An image, or for TIFF also a batch, which becomes pages. It is not premultiplied, and white
+        is 1 for floats.
     like : Picture, optional
-        The picture whose colour profile and metadata to keep.
+        The picture whose colour profile, metadata, axes and meaning of channels to keep.
+    quality : int, optional
+        From 1 to 100, for the formats that compress with loss. By default it is 95 for JPEG and 90
+        for AVIF and HEIC, and WebP is lossless.
+    channel_axis : int, None or "auto"
+        The axis of the channels, or None for grey. Axes before the image's are a batch. "auto"
+        goes by `like` if that is a batch, and otherwise takes the last of three or more axes.
 
     Raises
     ------
@@ -44,153 +55,193 @@ def write(path: PathLike, pixels: Any, *, like: Picture | None = None) -> None:
     Warns
     -----
     UserWarning
-        If the format forces a loss of depth, range, alpha or colour profile.
+        For each thing that the format cannot hold: depth, range, channels, colour or metadata.
     """
+    formats.report_losses(path, store(path, pixels, like, quality, channel_axis))
+
+
+def store(
+    path: PathLike,
+    pixels: Any,
+    like: Picture | None,
+    quality: int | None,
+    channel_axis: Any,
+    *,
+    only_whole: bool = False,
+) -> list[str]:
+    """Write, and return the losses. With `only_whole`, a loss leaves the old file in place."""
     kind = formats.format_of(path)
     if like is not None and not isinstance(like, Picture):
         raise TypeError(f"like must be a Picture from read, not {type(like).__name__}")
-    pixels = _one_image(pixels)
+    pixels = _on_host(pixels)
     like = like or Picture(pixels=pixels)
     losses: list[str] = []
-    stored = _fit_type(_fit_channels(pixels, kind, losses), kind, losses)
-    if kind is EXR:
-        stored = as_type(premultiply(stored, like._storage.premultiplied), stored.dtype)
-    spec = _header(stored, kind, like, losses)
+    _check_quality(quality, kind, losses)
+    pixels = _channels_last(pixels, channel_axis, like, kind, losses)
+    if max(pixels.shape[-3:-1]) > kind.longest_side:
+        raise OSError(f"cannot write {path}: {kind.name} has sides of at most {kind.longest_side}")
+    pixels, channels = _fit_channels(pixels, channels_of(like, pixels.shape[-1]), kind, losses)
+    draft = Draft(
+        format=kind.name,
+        pixels=_fit_type(pixels, kind, like, losses),
+        channels=channels,
+        like=like,
+        quality=None if quality is None else int(quality),
+        losses=losses,
+    )
+    if kind is not HDR:
+        draft = _with_colour_space(draft, kind)
     with replacing(path) as temporary:
         try:
-            _encode(temporary, stored, spec, kind)
+            kind.codec().encode(temporary, draft)
+        except UnsupportedError as reason:
+            raise ValueError(f"cannot write {path}: {reason}") from None
         except OSError as error:
             raise type(error)(f"cannot write {path}: {error.strerror or error}") from None
-    formats.report_losses(path, losses)
+        if only_whole:
+            require_whole(path, losses)
+    return losses
 
 
-def _one_image(pixels: Any) -> np.ndarray:
+def require_whole(path: PathLike, losses: list[str] | tuple[str, ...]) -> None:
+    if losses:
+        raise ValueError(
+            f"{path} was not replaced, because the result would hold less ({'; '.join(losses)}): "
+            "name another output"
+        )
+
+
+def _on_host(pixels: Any) -> np.ndarray:
     if isinstance(pixels, Picture):
         raise TypeError("pixels must be an array: pass picture.pixels, and like=picture")
     if not is_lazy(pixels) and on_device(pixels):
         raise TypeError("pixels is on a GPU: copy it to the host first")
-    pixels = Host("cpu").take("pixels", pixels)
-    if pixels.ndim not in (2, 3) or not pixels.size:
+    return Host("cpu").take("pixels", pixels)
+
+
+def _check_quality(quality: Any, kind: Format, losses: list[str]) -> None:
+    if quality is None:
+        return
+    if isinstance(quality, bool) or not isinstance(quality, int | np.integer):
+        raise TypeError(f"quality must be a whole number from 1 to 100, not {quality!r}")
+    if not 1 <= quality <= 100:
+        raise ValueError(f"quality must be from 1 to 100, not {quality}")
+    if not kind.takes_quality:
+        losses.append(f"quality has no effect on {kind.name}: leave it out, or use .jpg or .webp")
+
+
+def _channels_last(
+    pixels: np.ndarray, channel_axis: Any, like: Picture, kind: Format, losses: list[str]
+) -> np.ndarray:
+    """The pixels as (batch..., height, width, channels)."""
+    if pixels.ndim < 2 or not pixels.size:
         raise ValueError(
-            "pixels must be one image, (height, width) or (height, width, channels), "
-            f"but has shape {pixels.shape}"
+            f"pixels must be one image or a batch of them, but has shape {pixels.shape}"
         )
-    return np.atleast_3d(pixels)
-
-
-def _fit_channels(pixels: np.ndarray, kind: Format, losses: list[str]) -> np.ndarray:
-    if pixels.shape[2] in kind.channels:
+    if (channel_axis := check_channel_axis(channel_axis)) == "auto":
+        channel_axis = _likely_channel_axis(pixels.shape, like, losses)
+    axes = find_axes("pixels", pixels.shape, channel_axis)
+    pixels = pixels[..., None] if axes.channel_axis is None else axes.channels_last(pixels)
+    if kind is TIFF or not axes.batch:
         return pixels
-    if pixels.shape[2] > 4:
-        raise ValueError(
-            f"{kind.name} cannot hold the {pixels.shape[2]} channels of shape {pixels.shape}: "
-            "put the channels last, or write a TIFF"
+    if like._storage.batch == axes.batch == (1,):  # A plain picture, read with all its pages.
+        return pixels[0]
+    raise ValueError(
+        f"{kind.name} holds one image, but pixels is a batch of shape {axes.shape}: "
+        "write a TIFF, or each image to a file of its own"
+    )
+
+
+def _likely_channel_axis(shape: tuple[int, ...], like: Picture, losses: list[str]) -> Any:
+    batch, known = like._storage.batch, like._storage.channels
+    if len(shape) == 2:
+        return None
+    if known and known.total > 1 and known.total == shape[-1]:
+        return -1
+    if batch and known and known.total == 1 and (shape[-2:] == like._storage.size or shape[-1] > 4):
+        return None
+    if len(shape) == 3 and shape[-1] > 4:
+        losses.append(
+            f"shape {shape} was written as one image of {shape[-1]} channels: pass channel_axis="
+            "None for pages of grey, or the axis of the channels, which also silences this"
         )
-    colours, alpha = split_alpha(pixels)
-    if 1 not in kind.channels:
+        return -1
+    return "auto"
+
+
+def _fit_channels(
+    pixels: np.ndarray, channels: Channels, kind: Format, losses: list[str]
+) -> tuple[np.ndarray, Channels]:
+    count = channels.total
+    if count in kind.channels and (kind.holds_floats or channels == Channels.usual(count)):
+        return pixels, channels
+    if count > 4:
+        raise ValueError(
+            f"{kind.name} cannot hold the {count} channels of shape {pixels.shape}: "
+            "put the channels last or pass channel_axis, or write a TIFF"
+        )
+    colours, alpha = split(pixels, channels)
+    if colours.shape[-1] + alpha.shape[-1] < count:
+        losses.append(
+            f"{kind.name} has no extra bands, so they were dropped: use .tif to keep them"
+        )
+    if not kind.holds_alpha:
+        if not is_opaque(alpha):
+            losses.append(
+                f"{kind.name} has no alpha, so it was dropped: use .png or .exr to keep it"
+            )
+        alpha = alpha[..., :0]
+    if colours.shape[-1] + alpha.shape[-1] not in kind.channels:
         colours = as_rgb(colours)
-    if 4 in kind.channels:
-        return join_alpha(colours, alpha)
-    if not is_opaque(alpha):
-        losses.append(f"{kind.name} has no alpha, so it was dropped: use .png or .exr to keep it")
-    return colours
+    pixels = join(colours, alpha)
+    return pixels, Channels.usual(pixels.shape[-1])
 
 
-def _fit_type(pixels: np.ndarray, kind: Format, losses: list[str]) -> np.ndarray:
-    dtype = np.dtype(pixels.dtype if pixels.dtype.name in kind.types else kind.types[-1])
-    if kind is HDR and pixels.dtype != np.uint8:
-        losses.append("Radiance HDR keeps 8 significant bits and no sign: use .exr to keep more")
-        # Its encoder turns negative and infinite values into noise.
-        return np.clip(np.nan_to_num(as_type(pixels, dtype)), 0, 1e38)
-    if pixels.dtype.kind == "f" and dtype.kind == "u":
+def _fit_type(pixels: np.ndarray, kind: Format, like: Picture, losses: list[str]) -> np.ndarray:
+    source = pixels.dtype
+    dtype = np.dtype(source if source.name in kind.types else kind.types[-1])
+    # A format's own precision is no loss to pixels that came from it.
+    from_elsewhere = source != np.uint8 and like._storage.format != kind.name
+    if source.kind == "i" and dtype != source:
+        losses.append(f"the range of {source} was mapped to that of {dtype}: use .tif to keep it")
+    elif source.kind == "f" and dtype.kind == "u":
         clipped = not (pixels.min() >= -_SLACK and pixels.max() <= 1 + _SLACK)
         change = "clipped to 0..1 and rounded" if clipped else "rounded"
-        losses.append(f"{pixels.dtype} was {change} to {dtype}: use .tif or .exr to keep floats")
-    elif dtype.itemsize < pixels.dtype.itemsize:
-        losses.append(f"{pixels.dtype} was rounded to {dtype}: use .tif to keep its depth")
+        losses.append(f"{source} was {change} to {dtype}: use .tif or .exr to keep floats")
+    elif dtype.itemsize < source.itemsize and kind is not HDR:
+        losses.append(f"{source} was rounded to {dtype}: use .tif to keep its depth")
+    if kind is HEIC and from_elsewhere:
+        losses.append("HEIC keeps 10 bits: use .png or .tif to keep more")
+    if kind is HDR and from_elsewhere:
+        losses.append("Radiance HDR keeps 8 significant bits and no sign: use .exr to keep more")
+    if kind is HDR:  # Its encoder turns negative and infinite values into noise.
+        return np.clip(np.nan_to_num(as_type(pixels, dtype)), 0, _BRIGHTEST_RADIANCE)
     return as_type(pixels, dtype)
 
 
-def _header(pixels: np.ndarray, kind: Format, like: Picture, losses: list[str]) -> Any:
-    height, width, channels = pixels.shape
-    dtype = _TYPE_NAMES.get(pixels.dtype.name, pixels.dtype.name)
-    spec = oiio().ImageSpec(width, height, channels, dtype)
-    if channels <= 2:
-        spec.channelnames = ("Y", "A")[:channels]
-    spec.alpha_channel = channels - 1 if channels in (2, 4) else -1
-    if kind is not HDR:
-        metadata.put_metadata(spec, like.metadata, like._storage.attribute_types)
-        _put_colour(spec, pixels, kind, like, losses)
-    for name, value in kind.settings.items():
-        spec[name] = value
-    if kind is TIFF:
-        _suit_tiff_writer(spec, pixels)
-    if kind is EXR and like._storage.windows and like.pixels.shape[:2] == (height, width):
-        data, display = like._storage.windows
-        spec.x, spec.y = data[:2]
-        spec.full_x, spec.full_y, spec.full_width, spec.full_height = display
-    if not kind.linear:
-        spec["oiio:UnassociatedAlpha"] = 1
-    return spec
-
-
-def _put_colour(
-    spec: Any, pixels: np.ndarray, kind: Format, like: Picture, losses: list[str]
-) -> None:
+def _with_colour_space(draft: Draft, kind: Format) -> Draft:
+    """Say what `like` says about colour, in the way that this format has for it."""
+    like, colours = draft.like, draft.channels.colours
+    profile, tags = like.icc_profile, like._storage.colour_tags
     # Linear floats that come back as integers have been made ready for display.
-    linear = like.linear and (pixels.dtype.kind == "f" or like.pixels.dtype.kind == "u")
-    profile, colours = like.icc_profile, split_alpha(pixels)[0].shape[2]
+    linear = like.linear and (draft.pixels.dtype.kind == "f" or like.pixels.dtype.kind != "f")
     if profile and (
-        kind.linear or linear != like.linear or not metadata.profile_fits(profile, colours)
+        kind.linear or linear != like.linear or not colour.profile_fits(profile, colours)
     ):
-        losses.append(f"the colour profile does not apply to this {kind.name}, and was dropped")
+        draft.losses.append(
+            f"the colour profile does not apply to this {kind.name}, and was dropped"
+        )
         profile = None
-    if profile:
-        metadata.put_profile(spec, profile)
-        spec["oiio:ColorSpace"] = "unknown"  # Or else PNG would also claim to be sRGB.
-    elif linear and not kind.linear:
-        spec["oiio:ColorSpace"] = "lin_rec709_scene"
-
-
-def _suit_tiff_writer(spec: Any, pixels: np.ndarray) -> None:
-    if pixels.dtype.kind == "f":
-        spec["tiff:Predictor"] = 1  # None: tifffile needs a further package for that of floats.
-    if spec.getattribute("Exif:ColorSpace") is None:
-        spec["Exif:ColorSpace"] = _UNCALIBRATED  # An empty Exif block fails.
-    if (iso := spec.getattribute("Exif:PhotographicSensitivity")) is not None:
-        spec["Exif:ISOSpeed"] = int(np.ravel(iso)[0])  # The usual tag is left out.
-    spec.erase_attribute("Exif:LensSpecification")  # It would be garbled.
-
-
-def _encode(path: Path, pixels: np.ndarray, spec: Any, kind: Format) -> None:
-    path.touch()  # Python's errors for this say more than OpenImageIO's.
-    if kind in (JPEG, WEBP):
-        # On a full disk, the one encoder ends the process and the other never returns.
-        _require_room(path, 2 * pixels.nbytes + _HEADER_BYTES)
-    # The bindings refuse a type that spells out its byte order, even the native one.
-    plain = np.require(pixels, requirements=["C", "A"]).view(pixels.dtype.name)
-    output = oiio().ImageOutput.create(kind.plugin)
-    steps = (
-        partial(output.open, formats.native_name(path), spec),
-        partial(output.write_image, plain),
-    )
-    try:
-        # No Python runs between the steps. Ctrl-C there would make libpng print a complaint.
-        written = all(map(operator.call, steps))
-    finally:
-        closed = output.close()
-    if output.has_error or not (written and closed):
-        raise OSError(formats.first_line(output.geterror()))
-    # OpenImageIO does not notice a disk that fills up during its last buffer.
-    _require_room(path, 1)
-
-
-def _require_room(path: Path, more: int) -> None:
-    """Raise `OSError` unless the file could grow by this many bytes."""
-    size = path.stat().st_size
-    with open(path, "r+b") as file:
-        if hasattr(os, "posix_fallocate"):
-            os.posix_fallocate(file.fileno(), size, more)
-        else:
-            file.truncate(size + more)
-        file.truncate(size)
+    if not profile and linear != (colour.gamma_of(tags) == 1):
+        unlabelled = draft.pixels.dtype.kind == "f" or not linear
+        tags = ColourTags() if unlabelled else ColourTags(gamma=1.0)
+    if kind is PNG or (kind is HEIC and tags.cicp):
+        return replace(draft, icc_profile=profile, colour_tags=tags)
+    if not (profile or colour.is_srgb(tags) or (kind.linear and tags == ColourTags(gamma=1.0))):
+        profile = None if kind.linear else colour.profile_for(tags, colours)
+        if not profile:
+            draft.losses.append(
+                f"{kind.name} cannot be tagged with {colour.describe(tags)}, so its colours will "
+                "look wrong: use .png to keep the tag"
+            )
+    return replace(draft, icc_profile=profile)

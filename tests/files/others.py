@@ -1,7 +1,10 @@
 """Files as other libraries write and read them."""
 
+import io
 import os
 import struct
+import zlib
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -48,6 +51,43 @@ def load(name):
     if name.endswith(".tif"):
         return tifffile.imread(name)
     return _swap_red_and_blue(cv2.imdecode(np.fromfile(name, np.uint8), cv2.IMREAD_UNCHANGED))
+
+
+def encoded(format_name, pixels=None, **options):
+    """The bytes of a file that Pillow writes."""
+    file = io.BytesIO()
+    Image.fromarray(sample() if pixels is None else pixels).save(file, format_name, **options)
+    return file.getvalue()
+
+
+def png_chunk(name, content):
+    return len(content).to_bytes(4) + name + content + zlib.crc32(name + content).to_bytes(4)
+
+
+def save_png_with(name, chunks, pixels=None):
+    plain = encoded("png", pixels)
+    added = b"".join(png_chunk(*each) for each in chunks.items())
+    Path(name).write_bytes(plain[:33] + added + plain[33:])
+
+
+def jpeg_segment(marker, content):
+    return struct.pack(">BBH", 0xFF, marker, len(content) + 2) + content
+
+
+def save_exr(name, channels, **header):
+    channels = {each: np.ascontiguousarray(pixels) for each, pixels in channels.items()}
+    OpenEXR.File(header, channels).write(name)
+
+
+def planes(count=5, dtype="uint16"):
+    """A stack of grey planes that all differ."""
+    return np.stack([np.roll(sample(1, dtype), 5 * index, axis=1) for index in range(count)])
+
+
+def difference(one, other):
+    """The mean absolute difference."""
+    assert np.shape(one) == np.shape(other)
+    return np.abs(np.asarray(one, float) - np.asarray(other, float)).mean()
 
 
 def srgb(light):

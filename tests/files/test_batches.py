@@ -1,5 +1,6 @@
 """Folders, bad files, collisions and Ctrl-C."""
 
+import io
 import os
 import signal
 import subprocess
@@ -9,10 +10,11 @@ from pathlib import Path
 
 import pytest
 from numpy.testing import assert_array_equal
+from PIL import Image
 
 import lumagrid as lg
 from bench.images import noise
-from tests.files.others import load, sample, save
+from tests.files.others import encoded, load, sample, save
 
 
 def listing(folder):
@@ -32,6 +34,55 @@ def test_a_bad_file_does_not_stop_the_rest(run):
     assert missing == "error: missing.png: No such file or directory"
     assert total == "error: 2 of 4 files failed"
     assert listing("out") == ["a.png", "c.JPG"]
+
+
+def test_an_unforeseen_error_does_not_stop_the_rest(run, monkeypatch):
+    save("in/a.png", sample(1))
+    save("in/b.png", sample())
+    monkeypatch.setattr(lg, "box_blur", lambda image, **_: image[..., [0, 1, 2]])
+    outcome = run("blur in -o out")
+    assert outcome.status == 1
+    assert "a.png: it caused an unexpected IndexError" in outcome.err
+    assert listing("out") == ["b.png"]
+
+
+def test_recursive_mirrors_the_tree(run):
+    names = ["a.png", "x/a.png", "x/y/b.png", "z.png/c.png"]
+    for index, name in enumerate([*names, ".hidden/d.png"]):
+        save(f"in/{name}", sample() // (index + 1))
+    for _ in range(2):  # The second run must not take the first one's results.
+        assert run("blur in -o in/out --recursive --overwrite --size 1") == (0, "", "")
+    results = [path for path in Path("in/out").rglob("*") if path.is_file()]
+    assert sorted(path.relative_to("in/out").as_posix() for path in results) == names
+    for name in names:
+        assert_array_equal(load(f"in/out/{name}"), load(f"in/{name}"))
+    rows = run("normalize in/x -r -o rows.npy").out.split()
+    assert [Path(row).as_posix() for row in rows] == ["in/x/a.png", "in/x/y/b.png"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="makes a symbolic link")
+def test_recursive_does_not_follow_a_loop(run):
+    save("in/a.png", sample())
+    os.symlink("..", "in/loop")
+    assert "links to folders" in run("blur in -o out -r").err
+    assert listing("out") == ["a.png"]
+
+
+def test_quality_reaches_the_formats_that_have_one(run):
+    save("in/a.jpg", sample())
+    save("in/b.png", sample())
+    assert run("blur in -o out --size 1 --quality 40") == (0, "", "")
+    expected = Image.open(io.BytesIO(encoded("jpeg", quality=40))).quantization
+    assert Image.open("out/a.jpg").quantization == expected
+    assert_array_equal(load("out/b.png"), sample())
+    assert "--quality has no effect" in run("blur in/b.png -o b.png --quality 40").err
+
+
+def test_a_comparison_never_replaces_its_input(run):
+    save("a-compare.jpg", sample())
+    outcome = run("blur a-compare.jpg -o a.png --compare --overwrite")
+    assert outcome.status == 2
+    assert "would replace the input" in outcome.err
 
 
 def test_the_output_may_be_inside_the_input(run):
@@ -93,6 +144,7 @@ def test_collisions_are_refused_before_any_work(run, first, second, options):
         ("normalize in -o out.png", ".npy"),
         ("normalize in -o out.npy --mean 1,2", "one number or three"),
         ("blur in", "--output"),
+        ("blur in -o out --quality 0", "--quality"),
     ],
 )
 def test_a_bad_command_is_one_line(run, line, cause):

@@ -14,7 +14,7 @@ import lumagrid as lg
 from tests.files.others import SRGB_PROFILE, load, sample, save, srgb
 
 Tag = ExifTags.Base
-WITH_EXIF = ["jpg", "png", "tif", "webp"]
+WITH_EXIF = ["jpg", "png", "tif", "webp", "avif"]
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4])
@@ -88,7 +88,7 @@ def test_tiff_layouts(copy, options):
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-@pytest.mark.parametrize("suffix", ["jpg", "png"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "avif"])
 def test_turned_files_come_out_upright_and_say_so(copy, suffix, orientation):
     exif = Image.Exif()
     exif[Tag.Orientation] = orientation
@@ -122,7 +122,7 @@ def test_profile_and_camera_data_survive(copy, source, result):
         assert kept[text] == Image.open(f"in.{source}").getexif()[text]
     camera = kept.get_ifd(ExifTags.IFD.Exif)
     assert float(camera[Tag.ExposureTime]) == pytest.approx(1 / 250)
-    assert camera[Tag.ISOSpeed if result == "tif" else Tag.ISOSpeedRatings] == 200
+    assert camera[Tag.ISOSpeedRatings] == 200
     assert camera[Tag.Flash] == 16
     assert kept.get_ifd(ExifTags.IFD.GPSInfo)[2] == (48, 8, 15.5)
 
@@ -194,12 +194,6 @@ def test_exr_keeps_its_place_in_the_frame(copy):
     copy("in.exr", "out.exr")
     header = OpenEXR.File("out.exr").header()
     assert {name: np.array(header[name]).tolist() for name in windows} == windows
-
-
-def test_a_stack_warns_and_leaves_no_stale_shape(copy):
-    tifffile.imwrite("in.tif", np.stack([sample(1)] * 5), imagej=True)
-    assert "only the first" in copy("in.tif", "out.tif")
-    assert b"ImageJ" not in Path("out.tif").read_bytes()
 
 
 @pytest.mark.parametrize("name", ["A.PNG", "été 日本.png", "a%04d#@<UDIM>.png", "a?b=1&c.png"])

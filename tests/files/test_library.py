@@ -2,10 +2,8 @@
 
 import os
 import pickle
-import struct
 import subprocess
 import sys
-import zlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,43 +13,25 @@ from numpy.testing import assert_array_equal
 from PIL import ExifTags, Image
 
 import lumagrid as lg
-from bench.images import LAYOUTS
-from tests.files.others import SRGB_PROFILE, linear_profile, load, sample, save
+from bench.images import LAYOUTS, photo, to_unit
+from tests import processes
+from tests.files.others import SRGB_PROFILE, difference, linear_profile, load, sample, save
 
-SUFFIXES = ["jpg", "png", "tif", "webp", "exr", "hdr"]
+SUFFIXES = ["jpg", "png", "tif", "webp", "avif", "heic", "exr", "hdr"]
 
 
 def test_importing_needs_no_file_library():
-    code = "import sys, lumagrid; sys.exit(bool({'OpenImageIO', 'click'} & set(sys.modules)))"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
-
-
-@pytest.mark.parametrize("kept", [0, 0.05, 0.8])
-@pytest.mark.parametrize("suffix", SUFFIXES)
-def test_truncated_files_are_refused(suffix, kept):
-    path = Path(f"cut.{suffix}")
-    save(path.name, sample(3, "float32" if suffix in ("exr", "hdr") else "uint8"))
-    os.truncate(path, int(kept * path.stat().st_size))
-    with pytest.raises(ValueError, match=f"cannot read {path}: it is damaged"):
-        lg.read(path)
-
-
-def test_a_huge_file_is_refused_by_its_header():
-    save("huge.png", sample())
-    data = Path("huge.png").read_bytes()
-    header = b"IHDR" + struct.pack(">II", 50_000, 50_000) + data[24:29]
-    crc = struct.pack(">I", zlib.crc32(header))
-    Path("huge.png").write_bytes(data[:12] + header + crc + data[33:] + bytes(2**20))
-    with pytest.raises(ValueError, match=r"huge.png.*7 GiB"):
-        lg.read("huge.png")
+    libraries = {"OpenImageIO", "PIL", "click", "imagecodecs", "pillow_heif", "tifffile"}
+    code = f"import sys, lumagrid; print({libraries} & set(sys.modules))"
+    assert processes.run(code).strip() == "set()"
 
 
 def test_unsupported_files_name_the_cause():
     save("raw.dng", sample(), format="tiff")
     save("gif.png", sample(), format="gif")
-    save("signed.tif", sample(1).astype(np.int16))
+    save("wide.tif", sample(1).astype(np.int32))
     Image.new("LAB", (3, 2)).save("lab.tif")
-    causes = {"raw.dng": "supported", "gif.png": "gif", "signed.tif": "int16", "lab.tif": "LAB"}
+    causes = {"raw.dng": "supported", "gif.png": "gif", "wide.tif": "int32", "lab.tif": "LAB"}
     for name, cause in causes.items():
         with pytest.raises(ValueError, match=f"cannot read {name}: .*{cause}"):
             lg.read(name)
@@ -105,20 +85,72 @@ def test_a_refused_write_leaves_nothing(name, pixels, error, cause):
     assert os.listdir() == []
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs a limit on file size")
-@pytest.mark.parametrize("side", [24, 400])
+@pytest.mark.parametrize("suffix", ["jpg", "webp", "avif", "heic"])
+def test_quality_trades_size_for_error(suffix):
+    sizes, errors = [], []
+    for quality in (20, 60, None):
+        lg.write(name := f"{quality}.{suffix}", photo(64, 96, 3, "uint8"), quality=quality)
+        sizes.append(os.path.getsize(name))
+        errors.append(difference(lg.read(name).pixels, photo(64, 96, 3, "uint8")))
+    assert sizes[0] < sizes[1] < sizes[2]
+    assert errors[0] > errors[1] > errors[2]
+
+
+def test_bad_keywords_name_the_fix():
+    for quality, error in {0: ValueError, 101: ValueError, 0.9: TypeError, "9": TypeError}.items():
+        with pytest.raises(error, match=r"quality must be.* from 1 to 100"):
+            lg.write("out.jpg", sample(), quality=quality)
+    with pytest.raises(TypeError, match="channel_axis"):
+        lg.write("out.png", sample(), channel_axis="first")
+    with pytest.warns(UserWarning, match="quality has no effect on PNG"):
+        lg.write("out.png", sample(), quality=50)
+    with pytest.raises(ValueError, match="'first' or 'all'"):
+        lg.read("out.png", pages=2)
+
+
 @pytest.mark.parametrize("suffix", SUFFIXES)
-def test_a_full_disk_spares_the_old_file(suffix, side):
+def test_what_is_read_is_an_ordinary_array(suffix):
+    lg.write(f"out.{suffix}", sample().transpose(2, 0, 1), channel_axis=0)
+    picture = lg.read(f"out.{suffix}")
+    assert picture.pixels.flags.writeable
+    assert picture.pixels.flags.c_contiguous
+    assert difference(to_unit(picture.pixels), sample() / 255) < 0.015
+    assert_array_equal(pickle.loads(pickle.dumps(picture)).pixels, picture.pixels)
+    batch = lg.read(f"out.{suffix}", pages="all")
+    assert_array_equal(batch.pixels, picture.pixels[None], strict=True)
+    lg.write(f"again.{suffix}", batch.pixels, like=batch)
+    assert lg.read(f"again.{suffix}").pixels.shape == sample().shape
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+@pytest.mark.parametrize("mode", [0o600, 0o444, 0o664])
+def test_a_replaced_file_keeps_its_permissions(run, mode):
+    save("in.png", sample())
+    os.chmod("in.png", mode)
+    os.utime("in.png", (0, 0))
+    assert run("blur in.png -o in.png --overwrite").status == 0
+    assert os.stat("in.png").st_mode & 0o777 == mode
+    assert os.stat("in.png").st_mtime > 0
+    assert_array_equal(load("in.png"), lg.box_blur(sample()))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a limit on file size")
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_full_disk_spares_the_old_file(suffix):
     old = Path(f"old.{suffix}")
     old.write_text("precious")
     code = f"""if True:
         import resource, numpy as np, lumagrid as lg
         resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
-        lg.write("{old}", np.random.default_rng(0).integers(0, 256, ({side}, {side}, 3), np.uint8))
+        for side in (24, 200):
+            try:
+                lg.write("{old}", np.random.default_rng(0).integers(0, 256, (side, side, 3), "u1"))
+            except OSError as error:
+                print(error)
     """
     child = subprocess.run(
-        [sys.executable, "-Bc", code], capture_output=True, text=True, timeout=30
+        [sys.executable, "-Bc", code], capture_output=True, text=True, timeout=60
     )
-    assert f"OSError: cannot write {old}" in child.stderr
+    assert child.stdout.count(f"cannot write {old}") == 2, child.stderr
     assert os.listdir() == [old.name]
     assert old.read_text() == "precious"

@@ -69,6 +69,15 @@ def test_tonemap_is_encoded_once_whatever_the_format(run):
     assert not lg.read("out/b.tif").icc_profile
 
 
+def test_a_meter_gives_all_frames_one_exposure(run):
+    light = sample(3, "float32") ** 4 * 100
+    save("in/bright.exr", light)
+    save("in/dim.exr", light / 8)
+    assert run("tonemap in -o out --meter in/bright.exr") == (0, "", "")
+    assert_allclose(load("out/dim.png") / 65535, lg.tone_map(light / 8, meter=light), atol=1e-4)
+    assert load("out/dim.png").mean() < 0.8 * load("out/bright.png").mean()
+
+
 def test_tonemap_decodes_an_srgb_file(run):
     light = 0.01 + 0.99 * sample(3, "float32") ** 2
     save("in.png", np.rint(65535 * srgb(light)).astype(np.uint16))

@@ -1,0 +1,70 @@
+"""One module for each file format, and the records that pass between them and the rest."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from lumagrid._files.metadata.gathering import Gathered
+from lumagrid._files.picture import Channels, ColourTags, Picture, Stack
+
+MAX_BYTES = 4 * 2**30
+GAIN_MAP = "its HDR gain map was left out, and only the base picture was read"
+
+
+class UnsupportedError(Exception):
+    """Why a sound file cannot be read or written, and the fix, without the file's name."""
+
+
+@dataclass(kw_only=True)
+class Decoded:
+    """What a file holds, as it holds it."""
+
+    pixels: np.ndarray  # (pages, height, width, channels)
+    metadata: Gathered = field(default_factory=Gathered)
+    batch: tuple[int, ...] = ()  # The axes of the pages, if the file names them.
+    more_pages: bool = False
+    channels: Channels | None = None  # By default the usual ones. CMYK counts as RGB.
+    cmyk: bool = False
+    premultiplied: bool = False
+    icc_profile: bytes | None = None
+    colour_tags: ColourTags = field(default_factory=ColourTags)
+    windows: tuple[tuple[int, ...], tuple[int, ...]] | None = None
+    stack: Stack | None = None
+    losses: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Draft:
+    """What is to be written, in a type and with channels that the format can hold."""
+
+    format: str
+    pixels: np.ndarray  # (height, width, channels), and for TIFF any axes before those.
+    channels: Channels
+    like: Picture
+    quality: int | None
+    icc_profile: bytes | None = None
+    colour_tags: ColourTags = field(default_factory=ColourTags)
+    losses: list[str]  # The codec adds to these.
+
+
+class Codec(Protocol):
+    def decode(self, name: str, every_page: bool) -> Decoded:
+        """Any exception but `UnsupportedError` means that the file is damaged."""
+
+    def encode(self, path: Path, draft: Draft) -> None: ...
+
+
+def require_within_limit(pages: int, height: int, width: int, pixel_bytes: int) -> None:
+    """Refuse a file by its header, before any pixel is decoded."""
+    size = pages * height * width * pixel_bytes
+    if size > MAX_BYTES:
+        raise UnsupportedError(
+            f"its {f'{pages} pages of ' * (pages > 1)}{width}×{height} pixels would take "
+            f"{math.ceil(size / 2**30)} GiB, and the limit is {MAX_BYTES // 2**30} GiB: "
+            "work on it in tiles, as a Dask array"
+        )
+    if not size:
+        raise ValueError("it has no pixels")

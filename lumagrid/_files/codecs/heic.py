@@ -1,0 +1,81 @@
+"""HEIC, through pillow-heif. That is an extra, because its wheels hold an encoder under the GPL."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lumagrid._files.codecs import (
+    GAIN_MAP,
+    Decoded,
+    Draft,
+    UnsupportedError,
+    pillow,
+    require_within_limit,
+)
+from lumagrid._files.metadata import exif
+from lumagrid._files.picture import ColourTags
+from lumagrid._files.pixels import widened
+from lumagrid._loading import load
+
+_QUALITY = 90
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_REC_601_MATRIX = 6
+
+
+def _library() -> Any:
+    try:
+        return load("pillow_heif")
+    except ImportError:
+        raise UnsupportedError(
+            "HEIC needs lumagrid's extra 'heic': install that, or run 'pip install pillow-heif'"
+        ) from None
+
+
+def decode(name: str, every_page: bool) -> Decoded:
+    file = _library().open_heif(name, convert_hdr_to_8bit=False, hdr_to_16bit=False)
+    first = file[file.primary_index]
+    alike = [each for each in file if (each.size, each.mode) == (first.size, first.mode)]
+    images = alike if every_page else [first]
+    info, (width, height) = first.info, first.size
+    bits, channels = info["bit_depth"], len(first.mode.partition(";")[0])
+    require_within_limit(len(images), height, width, channels * (1 + (bits > 8)))
+    pixels = np.stack([np.atleast_3d(np.asarray(image)) for image in images])
+    decoded = pillow.with_metadata(widened(pixels, bits) if bits > 8 else pixels, info)
+    decoded.metadata.orientation = 1  # libheif has turned the pixels, and the Exif only repeats it.
+    decoded.more_pages = len(images) < len(file)
+    decoded.premultiplied = first.premultiplied_alpha
+    if tags := info.get("nclx_profile"):
+        cicp = tags["color_primaries"], tags["transfer_characteristics"]
+        decoded.colour_tags = ColourTags(cicp=cicp)
+    extras = list(info.get("aux", ()))
+    if any("gainmap" in each for each in extras):
+        decoded.losses.append(GAIN_MAP)
+    if info.get("depth_images") or any("gainmap" not in each for each in extras):
+        decoded.losses.append("its depth maps or mattes were left out")
+    return decoded
+
+
+def encode(path: Path, draft: Draft) -> None:
+    pixels = draft.pixels
+    height, width, channels = pixels.shape
+    mode = _MODES[channels] + ";16" * (pixels.dtype == np.uint16)
+    options: dict[str, Any] = pillow.metadata_options(draft)
+    if "exif" in options:
+        options["exif"] = exif.PREFIX + options["exif"]
+    if cicp := draft.colour_tags.cicp:
+        options.update(
+            color_primaries=cicp[0],
+            transfer_characteristics=cicp[1],
+            matrix_coefficients=_REC_601_MATRIX,
+            full_range_flag=1,
+        )
+    encoded, quality = io.BytesIO(), draft.quality or _QUALITY
+    try:
+        _library().encode(
+            mode, (width, height), pixels.tobytes(), encoded, quality=quality, **options
+        )
+    except RuntimeError as error:
+        raise OSError(str(error)) from None
+    path.write_bytes(encoded.getbuffer())

@@ -1,0 +1,52 @@
+"""What the formats that Pillow reads and writes have in common.
+
+They call Pillow's class for the format, because `Image.open` has a lower limit on size than ours.
+"""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageFile
+
+from lumagrid._files.codecs import Decoded, Draft, require_within_limit
+from lumagrid._files.metadata.packing import Packer
+
+_BAND_BYTES = 2**18  # Rows are copied out in bands that stay in the cache.
+
+
+def frames(image: ImageFile.ImageFile, count: int) -> np.ndarray:
+    """The first frames, as (frames, height, width, channels)."""
+    (width, height), channels = image.size, len(image.getbands())
+    require_within_limit(count, height, width, channels)
+    pixels = np.empty((count, height, width, channels), np.uint8)
+    rows = max(_BAND_BYTES // (width * channels), 1)
+    for index, frame in enumerate(pixels):
+        image.seek(index)
+        for top in range(0, height, rows):
+            band = image.crop((0, top, width, min(top + rows, height)))
+            frame[top : top + rows] = np.atleast_3d(np.asarray(band))
+    return pixels
+
+
+def with_metadata(pixels: np.ndarray, info: dict[Any, Any]) -> Decoded:
+    decoded = Decoded(pixels=pixels, icc_profile=info.get("icc_profile"))
+    decoded.metadata.add_exif(info.get("exif"))
+    decoded.metadata.add_xmp(info.get("xmp"))
+    return decoded
+
+
+def metadata_options(draft: Draft) -> dict[str, bytes]:
+    """The keywords for a format that holds a profile, Exif and XMP of any length, and no more."""
+    packer = Packer(draft.like, draft.format)
+    options = {"icc_profile": draft.icc_profile, "exif": packer.exif(), "xmp": packer.xmp()}
+    packer.report(draft.losses)
+    return {name: block for name, block in options.items() if block}
+
+
+def save(path: Path, pixels: np.ndarray, format_name: str, **options: Any) -> None:
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+    # Given a real file, Pillow would overlook a disk that fills up during its last block.
+    image.save(encoded := io.BytesIO(), format_name, **options)
+    path.write_bytes(encoded.getbuffer())

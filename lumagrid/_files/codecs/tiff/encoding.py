@@ -1,0 +1,97 @@
+"""Writing an image or a batch as the pages of a TIFF."""
+
+import math
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import tifffile
+
+from lumagrid._files.codecs import Draft
+from lumagrid._files.codecs.tiff import geography, stacks
+from lumagrid._files.metadata import directories, exif
+from lumagrid._files.metadata.directories import BYTE, Layout
+from lumagrid._files.metadata.gathering import IPTC_TAG, PHOTOSHOP_TAG, XMP_TAG
+from lumagrid._files.metadata.packing import Packer
+from lumagrid._files.picture import Tag
+
+# Offsets of 32 bits reach 4 GiB. This leaves room for pixels that compression makes larger.
+_BIGTIFF_FROM = 7 * 2**29
+_DESCRIPTION, _X_RESOLUTION, _Y_RESOLUTION, _UNIT, _SOFTWARE = 270, 282, 283, 296, 305
+# tifffile refuses to write a pointer to a directory by its code, but does so by its name.
+_POINTERS = {exif.CAMERA: "ExifTag", exif.GPS: "GPSTag"}
+
+
+def encode(path: Path, draft: Draft) -> None:
+    if math.prod(draft.pixels.shape[:-3]) == 1:
+        draft = replace(draft, pixels=draft.pixels.reshape(draft.pixels.shape[-3:]))
+    pixels, storage = draft.pixels, draft.like._storage
+    packer = Packer(draft.like, draft.format)
+    tags = packer.exif_tags()
+    main = {tag.code: tag for tag in tags[exif.MAIN]}
+    stack_options, whole = stacks.options_for(draft)
+    if storage.stack and whole:
+        packer.left_behind.remove(packer.stack_name)
+    options = _sample_options(draft) | _take_own_tags(main) | stack_options
+    ome = options.pop("ome", False)
+    if _DESCRIPTION in main and ("description" in options or ome):
+        packer.left_behind.append("ImageDescription")
+    elif _DESCRIPTION in main:
+        options["description"] = bytes(main[_DESCRIPTION].values)
+    main.pop(_DESCRIPTION, None)
+    same_size = storage.size in (None, pixels.shape[-3:-1])
+    further = [*main.values(), *geography.tags_for(packer, same_size), *_blocks(packer)]
+    packer.report(draft.losses)
+
+    layout = Layout(big=pixels.nbytes >= _BIGTIFF_FROM)
+    with (
+        open(path, "wb") as file,
+        tifffile.TiffWriter(file, byteorder="<", bigtiff=layout.big, ome=ome) as writer,
+    ):
+        children, pointers = exif.write_children(tags, exif.MAIN, file.seek(0, os.SEEK_END), layout)
+        file.write(children)
+        writer.write(
+            pixels[..., 0] if draft.channels.total == 1 else pixels,
+            extratags=[*map(_as_extra_tag, further + pointers), *options.pop("extratags", [])],
+            iccprofile=draft.icc_profile,
+            **options,
+        )
+
+
+def _sample_options(draft: Draft) -> dict[str, Any]:
+    channels = draft.channels
+    extras = range(channels.colours, channels.total)
+    return {
+        "photometric": "rgb" if channels.colours == 3 else "minisblack",
+        "planarconfig": "contig" if channels.total > 1 else None,
+        "extrasamples": ["unassalpha" if n == channels.alpha else "unspecified" for n in extras],
+        "compression": "zlib",
+        "predictor": draft.pixels.dtype.kind != "f",  # Few programs know the one for floats.
+    }
+
+
+def _take_own_tags(main: dict[int, Tag]) -> dict[str, Any]:
+    """Remove the tags that tifffile has keywords for, and return those keywords."""
+    across, down, unit, software = (
+        main.pop(code, None) for code in (_X_RESOLUTION, _Y_RESOLUTION, _UNIT, _SOFTWARE)
+    )
+    options: dict[str, Any] = {"software": bytes(software.values) if software else False}
+    steps = [each.values[0] for each in (across, down or across) if each]
+    if across and all(0 < step < 2**31 for step in steps):
+        options["resolution"] = tuple(map(directories.fraction, steps))
+        known = unit and unit.values[0] in exif.UNITS.values()
+        options["resolutionunit"] = unit.values[0] if unit and known else exif.UNITS["in"]
+    return options
+
+
+def _blocks(packer: Packer) -> list[Tag]:
+    private = packer.private("tags", "photoshop")
+    blocks = {IPTC_TAG: packer.iptc(), XMP_TAG: packer.xmp(), PHOTOSHOP_TAG: private.photoshop}
+    return [*(Tag(code, BYTE, each) for code, each in blocks.items() if each), *private.tags]
+
+
+def _as_extra_tag(tag: Tag) -> tuple[Any, ...]:
+    """As tifffile takes a tag for the first page alone."""
+    code = _POINTERS.get(tag.code, tag.code)
+    return code, tag.type, len(tag.values), directories.terms(tag), True

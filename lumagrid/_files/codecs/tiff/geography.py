@@ -1,0 +1,44 @@
+"""The tags of GeoTIFF and GDAL, which place a picture on the Earth and mark its gaps."""
+
+import re
+
+from lumagrid._files.metadata import exif
+from lumagrid._files.metadata.directories import ASCII, DOUBLE, SHORT
+from lumagrid._files.metadata.gathering import Gathered
+from lumagrid._files.metadata.packing import Packer
+from lumagrid._files.picture import Tag
+
+# Names, with each tag's code and type.
+_TAGS = {
+    "GeoTIFF:ModelPixelScale": (33550, DOUBLE),
+    "GeoTIFF:ModelTiepoint": (33922, DOUBLE),
+    "GeoTIFF:ModelTransformation": (34264, DOUBLE),
+    "GeoTIFF:GeoKeyDirectory": (34735, SHORT),
+    "GeoTIFF:GeoDoubleParams": (34736, DOUBLE),
+    "GeoTIFF:GeoAsciiParams": (34737, ASCII),
+    "GeoTIFF:RPCCoefficients": (50844, DOUBLE),
+    "GDAL:Metadata": (42112, ASCII),
+    "GDAL:NoData": (42113, ASCII),
+}
+_STATISTICS = re.compile(r'\s*<Item name="STATISTICS_[^>]*>[^<]*</Item>')
+
+
+def take(tags: dict[int, Tag], found: Gathered) -> None:
+    """Move the tags of this kind into the metadata."""
+    for name, (code, _) in _TAGS.items():
+        if code in tags:
+            value = exif.value_of(tags.pop(code), name)
+            # GDAL trusts statistics that it finds, and any edit makes them false.
+            found.values[name] = _STATISTICS.sub("", value) if isinstance(value, str) else value
+
+
+def tags_for(packer: Packer, same_size: bool) -> list[Tag]:
+    """At another size, the pixels no longer lie where the georeferencing says."""
+    tags = []
+    for name, (code, kind) in _TAGS.items():
+        if name in packer.values and (same_size or name.startswith("GDAL:")):
+            value = packer.values[name]
+            if tag := exif.tag_for(code, str(value) if kind == ASCII else value, kind):
+                tags.append(tag)
+                packer.mark_kept([name])
+    return tags

@@ -1,0 +1,167 @@
+"""The descriptions in which ImageJ, OME and tifffile give a stack's axes and scale.
+
+Readers trust them over the pages themselves, so each is written again only as far as it is true.
+"""
+
+import json
+import math
+import re
+from typing import Any
+from xml.dom import minidom
+from xml.parsers.expat import ExpatError
+
+import tifffile
+
+from lumagrid._files.codecs import Draft
+from lumagrid._files.metadata import text
+from lumagrid._files.metadata.gathering import Gathered
+from lumagrid._files.picture import Stack
+
+IMAGEJ, OME, SHAPED = "ImageJ", "OME", "tifffile"
+_OME_TYPES = {"float32": "float", "float64": "double"}
+_IMAGEJ_AXES = re.compile(rb"^(images|channels|slices|frames|hyperstack|mode|order)=.*\n?", re.M)
+_SHAPE_NOTE = re.compile(r'\{"shape":|shape=\(|ImageJ=|SCIFIO=|.*OME>\s*$', re.DOTALL)
+
+
+def describe(tiff: Any, found: Gathered, as_stored: bool) -> Stack | None:
+    """Take the description of the stack out of the metadata, which keeps any caption."""
+    first = tiff.pages.first
+    if not isinstance(words := found.values.pop("ImageDescription", ""), str):
+        return None
+    for each in (words, first.description, first.description1):
+        if each and not _SHAPE_NOTE.match(each):
+            found.values.setdefault("ImageDescription", each)
+    if tiff.is_ome:
+        if _describes_this_file(first.description, len(tiff.pages) * first.samplesperpixel):
+            return Stack(OME, first.description.encode())
+        tiff.is_ome = False  # Its pages are then read as those of any TIFF.
+        found.left_behind.append("OME metadata that does not describe this file alone")
+    if tiff.is_imagej:
+        palette = first.photometric == tifffile.PHOTOMETRIC.PALETTE
+        return Stack(
+            IMAGEJ,
+            text.encode(words if words.startswith(IMAGEJ) else first.imagej_description),
+            imagej_extras=first.tags.valueof("IJMetadata", {}),
+            lookup_table=first.colormap if as_stored and palette else None,
+            inverted=as_stored and first.photometric == tifffile.PHOTOMETRIC.MINISWHITE,
+        )
+    if _notes(first.shaped_description).keys() - {"shape", "truncated"}:
+        return Stack(SHAPED, first.shaped_description.encode())
+    return None
+
+
+def _notes(description: str | bytes | None) -> dict[str, Any]:
+    try:
+        return dict(json.loads(description or "{}"))
+    except ValueError:  # Early versions of tifffile wrote the shape alone, and not as JSON.
+        return {}
+
+
+def promised_pages(tiff: Any) -> int:
+    """How many pages the description says that there are, if they may lack directories."""
+    first = tiff.pages.first
+    if tiff.is_imagej and not tiff.is_ome and first.samplesperpixel == 1:
+        return int(tiff.imagej_metadata.get("images", 1))
+    notes = _notes(first.shaped_description)
+    return math.prod(notes["shape"]) // first.size if notes.get("truncated") else 1
+
+
+def _images(document: Any) -> list[Any]:
+    return document.getElementsByTagNameNS("*", "Pixels")
+
+
+def _samples(image: Any) -> int:
+    return math.prod(int(image.getAttribute(f"Size{axis}")) for axis in "ZCT")
+
+
+def _describes_this_file(description: str, samples: int) -> bool:
+    try:
+        document = minidom.parseString(description)
+        images = _images(document)
+        promised = sum(map(_samples, images))
+    except (ExpatError, ValueError):
+        return False
+    files = {each.toxml() for each in document.getElementsByTagNameNS("*", "UUID")}
+    located = all(each.getElementsByTagNameNS("*", "TiffData") for each in images)
+    return located and 0 < promised <= samples and len(files) <= 1
+
+
+def options_for(draft: Draft) -> tuple[dict[str, Any], bool]:
+    """The keywords for tifffile that describe a stack, and whether they keep all that was said."""
+    storage, batch = draft.like._storage, draft.pixels.shape[:-3]
+    stack = storage.stack
+    if stack is None:
+        return {"metadata": {} if len(batch) > 1 else None}, True
+    same_axes = batch == storage.batch or math.prod(batch) == math.prod(storage.batch) == 1
+    return {IMAGEJ: _imagej, OME: _ome, SHAPED: _shaped}[stack.dialect](stack, draft, same_axes)
+
+
+def _imagej(stack: Stack, draft: Draft, same_axes: bool) -> tuple[dict[str, Any], bool]:
+    pages, description = math.prod(draft.pixels.shape[:-3]), stack.description
+    promised = re.search(rb"^images=(\d+)", description, re.M)
+    whole = same_axes and pages == (int(promised[1]) if promised else 1)
+    extras = dict(stack.imagej_extras)
+    if not whole:
+        axes = f"\nimages={pages}\nslices={pages}\n" if pages > 1 else "\n"
+        description = _IMAGEJ_AXES.sub(b"", description).rstrip() + axes.encode()
+        extras = {name: extras[name] for name in extras.keys() & {"Info", "Properties"}}
+    options: dict[str, Any] = {
+        "description": description,
+        "metadata": None,
+        "extratags": list(tifffile.imagej_metadata_tag(extras, "<")),
+    }
+    table = stack.lookup_table
+    if draft.channels.total == 1 and stack.inverted:
+        options["photometric"] = "miniswhite"
+    elif (
+        draft.channels.total == 1
+        and table is not None
+        and table.shape[1] == 256**draft.pixels.itemsize
+    ):
+        options.update(photometric="palette", colormap=table)
+    return options, same_axes
+
+
+def _ome(stack: Stack, draft: Draft, same_axes: bool) -> tuple[dict[str, Any], bool]:
+    document: Any = minidom.parseString(stack.description)
+    images = _images(document)
+    *batch, height, width, channels = draft.pixels.shape
+    dtype = draft.pixels.dtype.name
+    if not (same_axes and sum(map(_samples, images)) == math.prod(batch) * channels):
+        if len(batch) > 1 or (channels > 1 and draft.channels.colours == 1):
+            return {"metadata": {}}, False
+        scale = {name: each for name, each in images[0].attributes.items() if "Physical" in name}
+        axes = "Z" * len(batch) + "YX" + "S" * (channels > 1)
+        return {"ome": True, "metadata": {"axes": axes, **scale}}, same_axes
+    page = 0
+    for image in images:
+        facts = {"SizeX": width, "SizeY": height, "Type": _OME_TYPES.get(dtype, dtype)}
+        facts |= {"BigEndian": "false", "Interleaved": "true" if channels > 1 else "false"}
+        for name, fact in facts.items():
+            image.setAttribute(name, str(fact))
+        if image.hasAttribute("SignificantBits"):  # A filter may use the bits that were spare.
+            image.removeAttribute("SignificantBits")
+        # The planes now lie in order, in this file, whatever its name.
+        first, *others = image.getElementsByTagNameNS("*", "TiffData")
+        planes = document.createElement(first.tagName)
+        planes.setAttribute("IFD", str(page))
+        planes.setAttribute("PlaneCount", str(_samples(image) // channels))
+        image.replaceChild(planes, first)
+        for other in others:
+            image.removeChild(other)
+        page += _samples(image) // channels
+    if document.documentElement.hasAttribute("UUID"):
+        document.documentElement.removeAttribute("UUID")
+    return {"description": document.toxml("UTF-8"), "metadata": None}, True
+
+
+def _shaped(stack: Stack, draft: Draft, same_axes: bool) -> tuple[dict[str, Any], bool]:
+    notes = _notes(stack.description)
+    axes = notes.pop("axes", "")
+    *batch, _, _, channels = draft.pixels.shape
+    page_axes = "YX" + "S" * (channels > 1)
+    batch_axes = re.sub("[YXS]", "", axes)[: len(batch)] if isinstance(axes, str) else ""
+    if axes and same_axes and len(batch_axes) == len(batch):
+        notes["axes"] = batch_axes + page_axes
+    kept = {name: each for name, each in notes.items() if name not in ("shape", "truncated")}
+    return {"metadata": kept}, same_axes or not axes

@@ -1,0 +1,154 @@
+"""Sharing a picture's metadata out among the blocks that a format has, and naming what is left."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from lumagrid._files.metadata import exif, iptc, xmp
+from lumagrid._files.picture import Picture, Private
+
+# Entries that say only what every file implies.
+_IMPLIED: dict[str, Any] = {
+    "PixelAspectRatio": 1,
+    "screenWindowCenter": (0, 0),
+    "screenWindowWidth": 1,
+}
+_PRIVATE_NAMES = {
+    "maker_note": "the maker notes",
+    "tags": "private tags",
+    "photoshop": "Photoshop's resources",
+}
+_NAMES_SHOWN = 12
+_INCHES = {"in": 1, "inch": 1, "2": 1, "cm": 1 / 2.54, "3": 1 / 2.54}  # By name, or by Exif's code.
+
+Block = tuple[bytes, set[str]]  # With the names of the entries that it holds.
+
+
+def _equal(one: Any, other: Any) -> bool:
+    """As `==`, but for arrays too, and NaN equals itself."""
+    return one is other or repr(one) == repr(other)
+
+
+class Packer:
+    """Each method packs what it can, and `report` then names whatever none of them took."""
+
+    def __init__(self, like: Picture, format_name: str) -> None:
+        self.values = dict(like.metadata)
+        self._storage, self._format = like._storage, format_name
+        self._kept = {"Orientation"}  # Pixels are always written upright.
+        self._kept_private: set[str] = set()
+        self.left_behind = list(like._storage.left_behind)
+        if like._storage.stack:
+            self.left_behind.append(self.stack_name)
+        # Private data may repeat anything, so it is not written once an entry has been edited.
+        self._edited = not all(map(self._is_unchanged, like._storage.original_metadata))
+
+    @property
+    def stack_name(self) -> str:
+        return f"the {self._storage.stack and self._storage.stack.dialect} axes and scale"
+
+    def _is_unchanged(self, name: str) -> bool:
+        original = self._storage.original_metadata
+        return (
+            name in self.values and name in original and _equal(self.values[name], original[name])
+        )
+
+    def mark_kept(self, names: Iterable[str]) -> None:
+        self._kept.update(names)
+
+    def remaining(self) -> dict[str, Any]:
+        return {name: value for name, value in self.values.items() if name not in self._kept}
+
+    def private(self, *parts: str) -> Private:
+        """Those parts of the private data that may be written, which the caller then does."""
+        if self._edited:
+            return Private()
+        if self._storage.format != self._format:
+            parts = tuple(part for part in parts if part != "blocks")
+        self._kept_private.update(parts)
+        return Private(**{part: getattr(self._storage.private, part) for part in parts})
+
+    def dots_per_inch(self) -> tuple[float, float] | None:
+        unit = self.values.get("ResolutionUnit", "in")
+        inches = _INCHES.get(str(unit))
+        across = self.values.get("XResolution", 0)
+        down = self.values.get("YResolution", across)
+        if inches and all(isinstance(each, int | float) and each > 0 for each in (across, down)):
+            return across / inches, down / inches
+        return None
+
+    def exif_tags(self) -> exif.Directories:
+        tags, names = exif.tags_for(self.values)
+        self.mark_kept(names)
+        return tags
+
+    def exif(self, limit: int | None = None) -> bytes:
+        private = self.private("maker_note", "tags")
+
+        def encode(values: Mapping[str, Any]) -> Block:
+            tags, names = exif.tags_for(values)
+            return exif.block(tags, private.tags, private.maker_note), names
+
+        if limit and len(encode(self.values)[0]) > limit:  # What we understand comes first.
+            self._kept_private -= {"maker_note", "tags"}
+            private = Private()
+        return self._within(limit, encode)
+
+    def iptc(self, limit: int | None = None) -> bytes:
+        return self._within(limit, iptc.encode)
+
+    def xmp(self, limit: int | None = None, leave_text: bool = False) -> bytes:
+        """The old packet as far as it still holds, and whatever has found no other place.
+
+        With `leave_text`, text that has no standard property is left to the caller.
+        """
+
+        def encode(values: Mapping[str, Any]) -> Block:
+            additions = {
+                name: value
+                for name, value in values.items()
+                if (name not in self._kept or name.startswith("IPTC:"))
+                and (xmp.has_standard_property(name) or not (leave_text and isinstance(value, str)))
+            }
+            return xmp.encode(
+                self._storage.xmp,
+                lambda name: name in values and self._is_unchanged(name),
+                additions,
+            )
+
+        return self._within(limit, encode) if self._storage.xmp or self.values else b""
+
+    def _within(self, limit: int | None, encode: Callable[[Mapping[str, Any]], Block]) -> bytes:
+        """Encode, leaving out the longest entries until the block fits."""
+        block, names = encode(self.values)
+        longest = limit or 0
+        while limit and len(block) > limit:
+            short = {name: each for name, each in self.values.items() if len(str(each)) < longest}
+            block, names = encode(short)
+            longest //= 2
+        self.mark_kept(names)
+        return block
+
+    def report(self, losses: list[str]) -> None:
+        names = [name for name, value in self.remaining().items() if not self._implied(name, value)]
+        private = self._storage.private
+        for part in (part for part in Private._fields if part not in self._kept_private):
+            if part == "blocks":
+                names += dict.fromkeys(name for name, _ in private.blocks)
+            elif getattr(private, part):
+                names.append(_PRIVATE_NAMES[part])
+        if names := self.left_behind + [self._described(name) for name in names]:
+            more = f" and {len(names) - _NAMES_SHOWN} more" * (len(names) > _NAMES_SHOWN)
+            shown = ", ".join(names[:_NAMES_SHOWN])
+            losses.append(f"this {self._format} could not keep some metadata: {shown}{more}")
+
+    def _implied(self, name: str, value: Any) -> bool:
+        if name == "PixelAspectRatio" and "XResolution" in self._kept:
+            return True
+        return name in _IMPLIED and np.array_equal(value, _IMPLIED[name])
+
+    def _described(self, name: str) -> str:
+        value = self.values.get(name)
+        is_long = isinstance(value, str) and len(value) > 1000
+        return f"{name} (a text of {len(value)} characters)" if is_long and value else name
