@@ -1,9 +1,7 @@
 """Applying the maps of guided upsampling. `bgu_fit` makes them.
 
 Threads take bands of rows, in strips. For each row, the nodes are first interpolated along y into
-a table that stays in cache. The lanes hold pixels of one cell. A vector visits the bins
-that its pixels span, and each pixel weighs a bin by its distance. A coefficient is then one
-broadcast load.
+a table that stays in cache. The maps are then applied as `affine` describes.
 """
 
 import math
@@ -13,13 +11,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numba import float32
 
+from kernels_cpu.affine import add_bin, blend_rows
 from kernels_cpu.common import BGU_LUMA, clamp_unit, copy, luma, span
 from kernels_cpu.compiling import inline, routine
 from kernels_cpu.pixels import Image, address, read_row, reading, restore_alpha, write_row, writing
 from kernels_cpu.prefetching import Upcoming, fetch, upcoming
 from kernels_cpu.records import Double
 from kernels_cpu.runtime import Plan, padded
-from kernels_cpu.simd import LANES, Floats, Ints, Vector, absolute, broadcast, load, maximum, store
+from kernels_cpu.simd import LANES, Floats, Ints, broadcast, load, store
 from kernels_cpu.tiles import Stage, Tile, round_up
 from refimpl.backend import Call
 
@@ -108,7 +107,7 @@ def _apply_tile(job: Job, scratch: Scratch, tile: Tile, colours: int, group: int
             copy(job.maps + (node + job.columns) * node_size, scratch.lower, table_size)
             copied = row
         faults |= read_row(job.image, tile.image, y, tile.left, count, scratch.planes, pitch)
-        _blend_rows(scratch.upper, scratch.lower, y_fraction, scratch.table, table_size)
+        blend_rows(scratch.upper, scratch.lower, y_fraction, scratch.table, table_size)
         _find_bins(job, scratch, vectors, colours)
         next_in = upcoming(job.image, tile.image, y + 1, tile.left)
         next_out = upcoming(job.out, tile.image, y + 1, tile.left)
@@ -139,15 +138,6 @@ def _cut_into_vectors(job: Job, scratch: Scratch, tile: Tile, first: int, node_s
             scratch.starts[vectors], scratch.nodes[vectors] = x, (node - first) * node_size
             vectors, start, current = vectors + 1, x, node
     return vectors
-
-
-@routine
-def _blend_rows(first: Floats, second: Floats, fraction: float, out: Floats, count: int) -> None:
-    """The row that lies `fraction` of the way from the first to the second."""
-    weight = broadcast(fraction, float32, LANES)
-    for i in range(0, count, 2 * LANES):
-        for j in (i, i + LANES):
-            store(out + j, load(first + j) * (1 - weight) + load(second + j) * weight)
 
 
 @inline
@@ -184,42 +174,12 @@ def _slice(
         x_fraction, lowest = load(scratch.x_fractions + x), scratch.lowest[vector]
         height = load(scratch.depths + x) - lowest  # Above the bin being visited.
         left = scratch.table + scratch.nodes[vector] + lowest * bin_size + output * terms
-        first = second = third = broadcast(0, float32, LANES)
+        zeros = broadcast(0, float32, LANES)
+        totals = zeros, zeros, zeros
         for _ in range(lowest, scratch.highest[vector] + 1):
-            weight = maximum(1 - absolute(height), 0)
-            right_weight = weight * x_fraction
-            right = left + job.depth * bin_size
-            weights = weight - right_weight, right_weight
-            first = _add_bin(first, left, right, weights, pixels, colours)
-            if group == 3:
-                second = _add_bin(second, left + terms, right + terms, weights, pixels, colours)
-                third = _add_bin(
-                    third, left + 2 * terms, right + 2 * terms, weights, pixels, colours
-                )
+            maps = left, left + job.depth * bin_size
+            totals = add_bin(totals, maps, pixels, x_fraction, height, colours, group)
             left, height = left + bin_size, height - 1
         results = scratch.results + output * pitch + x
-        store(results, first)
-        if group == 3:
-            store(results + pitch, second)
-            store(results + 2 * pitch, third)
-
-
-@inline
-def _add_bin(
-    total: Vector,
-    left: Floats,
-    right: Floats,
-    weights: tuple[Vector, Vector],
-    pixels: tuple[Vector, ...],
-    colours: int,
-) -> Vector:
-    total += _affine(left, pixels, colours) * weights[0]
-    return total + _affine(right, pixels, colours) * weights[1]
-
-
-@inline
-def _affine(coefficients: Floats, pixels: tuple[Vector, ...], colours: int) -> Vector:
-    result = pixels[0] * coefficients[0] + coefficients[colours]
-    if colours == 3:
-        result = pixels[2] * coefficients[2] + (pixels[1] * coefficients[1] + result)
-    return result
+        for each in range(group):
+            store(results + each * pitch, totals[each])

@@ -54,22 +54,22 @@ preparing = _Preparing()
 
 _held_across_fork: list[Any] = []
 _forked = False
-_one_thread = ContextVar("one_thread", default=False)
+_most_threads = ContextVar("most_threads", default=sys.maxsize)
 
 
-def threads_allowed() -> bool:
-    """False in a forked child, which OpenMP would kill, and inside `one_thread`."""
-    return not (_forked or _one_thread.get())
+def most_threads() -> int:
+    """One in a forked child, which OpenMP would kill, and otherwise what `at_most` has set."""
+    return 1 if _forked else _most_threads.get()
 
 
 @contextmanager
-def one_thread() -> Iterator[None]:
-    """Run kernels on the calling thread alone, for callers that are parallel themselves."""
-    token = _one_thread.set(True)
+def at_most(threads: int) -> Iterator[None]:
+    """Limit the threads of kernels, for callers that manage threads themselves."""
+    token = _most_threads.set(threads)
     try:
         yield
     finally:
-        _one_thread.reset(token)
+        _most_threads.reset(token)
 
 
 def _before_fork() -> None:

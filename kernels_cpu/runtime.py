@@ -7,6 +7,7 @@ Each combination of constants, which are integers or Numba's number types, is co
 
 import multiprocessing
 import os
+import sys
 import time
 from functools import cache, lru_cache
 from typing import Any, get_type_hints
@@ -69,7 +70,7 @@ class Plan:
 
     def run(self, job: Any) -> int:
         """Run every stage, and return the union of the faults that the kernel reported."""
-        if self._useful_threads > 1 and forks.threads_allowed():
+        if self._useful_threads > 1 and forks.most_threads() > 1:
             this_call = object()
             try:
                 if _holder.setdefault("threads", this_call) is this_call:
@@ -88,6 +89,7 @@ class Plan:
     def _run_together(self, job: Any) -> int:
         offered = thread_count()
         allowed = offered if _COUNT_IS_FIXED else _crowding.threads(offered, time.monotonic())
+        allowed = min(allowed, forks.most_threads())
         threads = min(self._useful_threads, allowed)
         if threads == 1:
             return self._run_alone(job)
@@ -140,13 +142,20 @@ def describe() -> dict[str, str]:
 
 @cache
 def _start_threads() -> None:
-    # Numba asks multiprocessing for its start method, after which the user could not choose one.
-    # So if none had been chosen, the choice is opened again.
+    """Start Numba's threads, and undo two things that it does meanwhile.
+
+    It asks multiprocessing for its start method, after which the user could not choose one. And it
+    sets the number of OpenMP's threads, which is also where PyTorch keeps its own.
+    """
     with forks.preparing:
         undecided = multiprocessing.get_start_method(allow_none=True) is None
+        torch = sys.modules.get("torch")
+        torch_threads = torch and torch.get_num_threads()
         numba.get_num_threads()
         if undecided:
             multiprocessing.set_start_method(None, force=True)
+        if torch and torch.get_num_threads() != torch_threads:
+            torch.set_num_threads(torch_threads)
 
 
 @lru_cache(maxsize=256)

@@ -1,7 +1,7 @@
-"""What the bilateral filter and guided upsampling share: a grid over (y, x, intensity)."""
+"""What the operators on a bilateral grid share: a grid over (y, x, intensity)."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import ndimage
@@ -34,12 +34,19 @@ def blur(grid: np.ndarray, taps: Sequence[float]) -> np.ndarray:
     return grid[margin:-margin, margin:-margin]
 
 
-def sample(grid: np.ndarray, y: np.ndarray, x: np.ndarray, z: np.ndarray) -> np.ndarray:
-    """Interpolate grid (rows, columns, depth, T) trilinearly at positions that broadcast."""
+def corners(
+    shape: Sequence[int], y: np.ndarray, x: np.ndarray, z: np.ndarray
+) -> Iterator[tuple[tuple[np.ndarray, ...], np.ndarray]]:
+    """The eight nodes around positions that broadcast: the index of each, and its weight."""
     neighbours = []
-    for position, extent in zip((y, x, z), grid.shape, strict=False):
+    for position, extent in zip((y, x, z), shape, strict=False):
         below = np.minimum(position.astype(np.intp), extent - 2)
         fraction = (position - below)[..., None]
         neighbours.append([(below, 1 - fraction), (below + 1, fraction)])
-    corners = itertools.product(*neighbours)
-    return np.asarray(sum(grid[i, j, k] * (u * v * w) for (i, u), (j, v), (k, w) in corners))
+    for (i, u), (j, v), (k, w) in itertools.product(*neighbours):
+        yield (i, j, k), u * v * w
+
+
+def sample(grid: np.ndarray, y: np.ndarray, x: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """Interpolate grid (rows, columns, depth, T) trilinearly at positions that broadcast."""
+    return np.asarray(sum(grid[node] * weight for node, weight in corners(grid.shape, y, x, z)))

@@ -90,6 +90,11 @@ def _float_to_half(builder: Any, value: Any) -> Any:
     return builder.trunc(builder.or_(result, sign), _like(value, _I16))
 
 
+def _bfloat_to_float(builder: Any, bfloat: Any) -> Any:
+    bits = builder.zext(bfloat, _like(bfloat, I32))
+    return builder.bitcast(builder.shl(bits, constant(bits, 16)), _like(bfloat, _FLOAT))
+
+
 def _float_to_bfloat(builder: Any, value: Any) -> Any:
     """It is the upper half of a float32. Ties go to even, and NaN must not carry over to zero."""
     bits = builder.bitcast(value, _like(value, I32))
@@ -102,6 +107,8 @@ def _float_to_bfloat(builder: Any, value: Any) -> Any:
 def emit_convert(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
     if source == HALF:
         value, source = _half_to_float(builder, value), types.float32
+    if source == BFLOAT:
+        value, source = _bfloat_to_float(builder, value), types.float32
     if source == target:
         return value
     wanted = _like(value, context.get_value_type(target))

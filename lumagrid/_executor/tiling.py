@@ -205,7 +205,7 @@ class _Task:
         size = (height - 2 * self.border, width - 2 * self.border, layout.out.axes.channels)
         out = place.empty((layout.image.axes.stack_shape[0], *size), layout.out.dtype)
         window = Window(top=top, left=left, height=whole.height, width=whole.width)
-        with forks.one_thread():  # Dask already gives every core a task.
+        with forks.at_most(1):  # Dask already gives every core a task.
             run(place, self.settings, layout, arrays, out, next(rest, None), self.check, window)
         # A tile that is cut out is copied, so that the memory of its halo is freed.
         return np.ascontiguousarray(place.to_host(out)[:, rows, columns]).reshape(

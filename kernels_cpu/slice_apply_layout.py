@@ -1,0 +1,263 @@
+"""The records and the plans of the differentiable slice.
+
+The image is cut into *pieces* along each axis, which never cross a node. A *patch* is one piece of
+rows by one of columns, so all its pixels lie between the same four nodes. A thread takes a *strip*
+of patches that lie side by side, and works down it a *block* of rows at a time.
+
+Channels go in *groups* of three, which are filled up with zeros, so that one compiled kernel serves
+any number of them. A node is repacked as (bins, groups of inputs, outputs, TERMS), where the last
+term is the map's offset in the first group and zero in the others.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernels_cpu.converters import Image
+from kernels_cpu.pixels import address, reading, writing
+from kernels_cpu.records import Double
+from kernels_cpu.runtime import Plan, Shared, padded
+from kernels_cpu.simd import LANES, Floats, Ints
+from kernels_cpu.tiles import STRIP_ALIGNMENT, Stage, round_up
+from refimpl.backend import Pixels, require_room
+from refimpl.slice_apply_backend import Pieces, cut, guide_line, pixel_line
+
+GROUP = 3
+TERMS = GROUP + 1
+CORNERS = 4
+PATCH_SUMS = CORNERS * TERMS  # A patch has this many for each bin, group of inputs and output.
+BLOCK_ROWS = 8  # Sums stay in registers down this many rows. More rows would span more bins.
+REPACK, PIXELS, COLLECT = range(3)  # The stages.
+
+_PATCH_ROWS, _PATCH_COLUMNS = 48, 256  # Larger cells are cut, so that they keep many threads busy.
+_STRIP_COLUMNS = 1024  # The planes of a block stay in the second-level cache.
+_STRIP_NODES = STRIP_ALIGNMENT  # One cache line of each of the grid's planes.
+_PART_FLOATS = 2**20  # A batch goes in parts whose nodes and sums take about this much.
+_NO_IMAGE = Image._make((0,) * len(Image._fields))
+
+
+class Grid(NamedTuple):
+    """The user's grids, or their gradient. Pitches count floats."""
+
+    values: Floats
+    image_pitch: int
+    coefficient_pitch: int
+    bin_pitch: int
+    row_pitch: int
+    column_pitch: int
+
+
+class Axis(NamedTuple):
+    """The `Line` and the `Pieces` of the rows, or of the columns."""
+
+    scale: Double
+    offset: Double
+    starts: Ints
+    nodes: Ints
+    firsts: Ints
+    pieces: int
+    extent: int  # In nodes.
+
+
+class Sizes(NamedTuple):
+    """Sizes count floats."""
+
+    inputs: int
+    outputs: int
+    padded_inputs: int
+    padded_outputs: int
+    bins: int
+    bin_size: int
+    node_size: int
+    strips: int  # Across the image.
+    strip_pieces: int
+    pitch: int  # Of the planes.
+    z_scale: float
+    z_offset: float
+
+
+class Job(NamedTuple):
+    """An image that is absent has no channels."""
+
+    grid: Grid
+    image: Image
+    guide: Image
+    upstream: Image
+    out: Image  # The result, or in the backward pass the image's gradient.
+    guide_gradient: Image
+    grid_gradient: Grid
+    wants_grid: bool
+    y: Axis
+    x: Axis
+    sizes: Sizes
+
+
+class Scratch(NamedTuple):
+    nodes: Floats  # (images, rows, columns, node_size)
+    sums: Floats  # (images, pieces of rows, pieces of columns, node_size × CORNERS)
+    # The planes of a block: (rows, channels, pitch).
+    pixels: Floats
+    upstream: Floats
+    depths: Floats  # Each pixel's place among the bins.
+    results: Floats  # The planes of one row.
+    x_fractions: Floats
+    y_fractions: Floats
+    # For each vector of a row, and for each piece: the bins that it spans in this block.
+    lowest: Ints
+    highest: Ints
+    piece_lowest: Ints
+    piece_highest: Ints
+    left: Floats  # A patch's two nodes, interpolated to one row.
+    right: Floats
+    totals: Floats  # A patch's sums, still with a lane for each column.
+
+
+class Layout(NamedTuple):
+    """All that follows from the shapes of one image and its grid."""
+
+    y: Axis
+    x: Axis
+    sizes: Sizes
+    patch_pixels: int  # On average.
+    tables: tuple[Pieces, Pieces]  # The axes point into these.
+
+
+class Arrays(NamedTuple):
+    """The arrays of either pass, named as in `Job`."""
+
+    grid: np.ndarray
+    image: np.ndarray
+    guide: np.ndarray | None
+    out: np.ndarray | None
+    upstream: np.ndarray | None = None
+    guide_gradient: np.ndarray | None = None
+    grid_gradient: np.ndarray | None = None
+
+
+def run(kernel: Any, alignment: str, arrays: Arrays) -> None:
+    images, height, width, inputs = arrays.image.shape
+    if width < min(height, LANES):  # Such rows would leave most lanes empty, so take the columns.
+        arrays, height, width = Arrays._make(map(_swap_x_and_y, arrays)), width, height
+    shapes = alignment, height, width, inputs, arrays.grid.shape[1:]
+    layout, wants_grid = _lay_out(*shapes), arrays.grid_gradient is not None
+    floats_each = sum(_shared_floats(layout, wants_grid))
+    require_room(4 * floats_each, "slicing this grid", "give it fewer nodes or channels")
+    step = max(_PART_FLOATS // floats_each, 1)
+    for start in range(0, images, step):
+        part = Arrays._make(None if each is None else each[start : start + step] for each in arrays)
+        _plan(kernel, shapes, len(part.image), wants_grid).run(_job(part, layout))
+
+
+def _swap_x_and_y(array: np.ndarray | None) -> np.ndarray | None:
+    if array is None:
+        return None
+    return array.swapaxes(3, 4) if array.ndim == 5 else array.swapaxes(1, 2)
+
+
+def _job(arrays: Arrays, layout: Layout) -> Job:
+    def describe(how: Callable[[Pixels[np.ndarray]], Image], array: np.ndarray | None) -> Image:
+        return _NO_IMAGE if array is None else how(Pixels(array))
+
+    return Job(
+        grid=_describe_grid(arrays.grid),
+        image=describe(reading, arrays.image),
+        guide=describe(reading, arrays.guide),
+        upstream=describe(reading, arrays.upstream),
+        out=describe(writing, arrays.out),
+        guide_gradient=describe(writing, arrays.guide_gradient),
+        grid_gradient=_describe_grid(arrays.grid_gradient),
+        wants_grid=arrays.grid_gradient is not None,
+        y=layout.y,
+        x=layout.x,
+        sizes=layout.sizes,
+    )
+
+
+def _describe_grid(grids: np.ndarray | None) -> Grid:
+    if grids is None:
+        return Grid._make((0,) * len(Grid._fields))
+    return Grid._make((address(grids), *(each // grids.itemsize for each in grids.strides)))
+
+
+def _shared_floats(layout: Layout, wants_grid: bool) -> tuple[int, int]:
+    """The sizes of one image's nodes and sums."""
+    y, x, node_size = layout.y, layout.x, layout.sizes.node_size
+    return y.extent * x.extent * node_size, wants_grid * y.pieces * x.pieces * CORNERS * node_size
+
+
+@lru_cache(maxsize=64)
+def _lay_out(alignment: str, height: int, width: int, inputs: int, grid: tuple[int, ...]) -> Layout:
+    coefficients, bins, rows, columns = grid
+    y, down = _cut_axis(alignment, height, rows, _PATCH_ROWS, BLOCK_ROWS)
+    # In a thin image, patches are wider, or their sums would take as much room as their pixels.
+    widest = _PATCH_COLUMNS if height > BLOCK_ROWS else _STRIP_COLUMNS
+    x, across = _cut_axis(alignment, width, columns, widest, STRIP_ALIGNMENT)
+    outputs = coefficients // (inputs + 1)
+    padded_inputs, padded_outputs = round_up(inputs, GROUP), round_up(outputs, GROUP)
+    bin_size = padded_inputs // GROUP * padded_outputs * TERMS
+    strips = -(-x.pieces // (_STRIP_COLUMNS // across.longest))
+    strip_pieces, deep = -(-x.pieces // strips), guide_line(alignment, bins)
+    sizes = Sizes(
+        inputs=inputs,
+        outputs=outputs,
+        padded_inputs=padded_inputs,
+        padded_outputs=padded_outputs,
+        bins=bins,
+        bin_size=bin_size,
+        node_size=bins * bin_size,
+        strips=strips,
+        strip_pieces=strip_pieces,
+        pitch=padded(strip_pieces * across.longest),
+        z_scale=deep.scale,
+        z_offset=deep.offset,
+    )
+    patch_pixels = height * width // (y.pieces * x.pieces)
+    return Layout(y=y, x=x, sizes=sizes, patch_pixels=patch_pixels, tables=(down, across))
+
+
+def _cut_axis(
+    alignment: str, pixels: int, nodes: int, most: int, multiple: int
+) -> tuple[Axis, Pieces]:
+    line = pixel_line(alignment, pixels, nodes)
+    pieces = cut(line, pixels, nodes, most, multiple)
+    axis = Axis(
+        scale=line.scale,
+        offset=line.offset,
+        starts=address(pieces.starts),
+        nodes=address(pieces.nodes),
+        firsts=address(pieces.firsts),
+        pieces=len(pieces.nodes),
+        extent=nodes,
+    )
+    return axis, pieces
+
+
+@lru_cache(maxsize=64)
+def _plan(kernel: Any, shapes: tuple[Any, ...], images: int, wants_grid: bool) -> Plan:
+    layout = _lay_out(*shapes)
+    y, x, sizes = layout.y, layout.x, layout.sizes
+    (nodes, sums), pitch = _shared_floats(layout, wants_grid), sizes.pitch
+    scratch = Scratch(
+        nodes=Shared(padded(images * nodes)),
+        sums=Shared(padded(images * sums)),
+        pixels=BLOCK_ROWS * sizes.padded_inputs * pitch,
+        upstream=BLOCK_ROWS * sizes.padded_outputs * pitch,
+        depths=BLOCK_ROWS * pitch,
+        results=(max(sizes.padded_inputs, sizes.padded_outputs) + 1) * pitch,
+        x_fractions=pitch,
+        y_fractions=BLOCK_ROWS,
+        lowest=pitch,
+        highest=pitch,
+        piece_lowest=sizes.strip_pieces,
+        piece_highest=sizes.strip_pieces,
+        left=padded(sizes.node_size),
+        right=padded(sizes.node_size),
+        totals=PATCH_SUMS * LANES,
+    )
+    # A float of a node takes about as long as a pixel, and a patch at least as long as a block.
+    over_nodes = Stage(y.extent, x.extent, _STRIP_NODES, pixels_per_item=sizes.node_size)
+    strip_work = sizes.strip_pieces * (layout.patch_pixels + BLOCK_ROWS * LANES)
+    over_strips = Stage(y.pieces * sizes.strips, 1, 1, pixels_per_item=strip_work)
+    return Plan(kernel, (), images, scratch, over_nodes, over_strips, *[over_nodes] * wants_grid)

@@ -1,0 +1,58 @@
+"""Handing checked tensors to the back end for their device and type."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kernels_cpu import forks
+from lumagrid._loading import load
+from refimpl.backend import BFLOAT16
+from refimpl.slice_apply_backend import Backend, Gradients, Inputs
+
+if TYPE_CHECKING:
+    import kernels_cpu.slice_apply
+    import refimpl.slice_apply
+
+    # So that mypy checks each module against the interface.
+    _REFERENCE: Backend[np.ndarray] = refimpl.slice_apply
+    _CPU: Backend[np.ndarray] = kernels_cpu.slice_apply
+
+_CHANNELS_LAST = (0, 2, 3, 1)
+
+
+def forward(alignment: str, inputs: Inputs[Tensor], out: Tensor) -> None:
+    backend, take = _choose(inputs.image)
+    with forks.at_most(torch.get_num_threads()):
+        backend.forward(alignment, Inputs(*map(take, inputs)), take(out))
+
+
+def backward(
+    alignment: str, inputs: Inputs[Tensor], upstream: Tensor, gradients: Gradients[Tensor]
+) -> None:
+    backend, take = _choose(inputs.image)
+    with forks.at_most(torch.get_num_threads()):
+        backend.backward(
+            alignment, Inputs(*map(take, inputs)), take(upstream), Gradients(*map(take, gradients))
+        )
+
+
+def _choose(image: Tensor) -> tuple[Backend[Any], Callable[[Tensor | None], Any]]:
+    """The back end, and a function that views a tensor as it wants."""
+    package = "refimpl" if image.dtype == torch.float64 else "kernels_cpu"
+    view = _as_numpy
+
+    def take(tensor: Tensor | None) -> Any:
+        if tensor is None:
+            return None
+        return view(tensor).transpose(_CHANNELS_LAST) if tensor.ndim == 4 else view(tensor)
+
+    return load(f"{package}.slice_apply"), take
+
+
+def _as_numpy(tensor: Tensor) -> np.ndarray:
+    if tensor.dtype == torch.bfloat16:
+        return tensor.view(torch.int16).numpy().view(BFLOAT16)
+    return tensor.detach().numpy()
