@@ -104,6 +104,7 @@ OPERATORS = {
         PYRAMIDS,
         {"curve": lg.paris_curve(0.2, 0.5, 0.8), "intensity_levels": 11, "pyramid_levels": 4},
     ),
+    "adjust": Operator(lg.adjust, PYRAMIDS, {"shadows": 0.8, "highlights": -0.6, "clarity": 0.5}),
     "tone-map": Operator(lg.tone_map, LOGS),
     "bgu": Operator(lg.bgu_upsample, MAPS, {}, _edited),
     "bgu-spec": Operator(lg.bgu_upsample, MAPS, SPEC_BGU, partial(_edited, shrink=(8, 8))),

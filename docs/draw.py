@@ -18,6 +18,7 @@ _GAP = 6
 _PANELS: dict[str, Callable[[dict[str, Any]], list[np.ndarray]]] = {
     "smooth": lambda v: [v["photo"], v["smooth"], v["blurred"]],
     "enhance": lambda v: [v["photo"], v["crisp"], v["soft"]],
+    "adjust": lambda v: [v[name][:, 300:900] for name in ("backlit", "opened", "punchy")],
     "tone-map": lambda v: [v[name][60:460, 200:900, :3] for name in ("plain", "shown")],
     "upsample": lambda v: [v["photo"], v["edited"].repeat(8, 0).repeat(8, 1), v["result"]],
     "network": lambda v: [v["crops"][0], *np.split(v["batch"][0] / 5 + 0.5, 4, axis=2)],

@@ -4,6 +4,7 @@ import sys
 
 import kernels_cpu.forks  # noqa: F401  It must be watching before the first fork.
 from lumagrid._files import Picture, read, write
+from lumagrid._operators.adjust import adjust
 from lumagrid._operators.bgu import bgu_apply, bgu_upsample
 from lumagrid._operators.bgu_fit import bgu_fit
 from lumagrid._operators.bilateral import bilateral_filter
@@ -21,6 +22,7 @@ __all__ = [
     "BGUModel",
     "BackendUnavailableError",
     "Picture",
+    "adjust",
     "bgu_apply",
     "bgu_fit",
     "bgu_upsample",

@@ -20,7 +20,8 @@ _FEWEST_LEVELS, _MOST_LEVELS = 16, 128  # For a curve that chooses its own.
 _LEVELS_AT_ONCE = 8  # Kernels take this many for the price of one.
 _LEAST_SMOOTHING = 0.6  # The sigma of a Gaussian, in spacings of the intensity levels.
 _MOST_RIPPLE = 0.3  # How much the gain of fine detail may vary from one level to the next.
-_MOST_SMOOTHING = 16.0
+_MOST_FALL = 0.8  # How much the gain may fall from one size of detail to twice that size.
+_MOST_SMOOTHING = 1.0  # A sigma too, but as a fraction of the range.
 
 _TONE_STRENGTH = 2.2  # At full strength, a value of 0.2 becomes 0.38 and the least slope is 0.52.
 _MOST_SOFTENING = 0.75  # The share of detail that a clarity of -1 removes.
@@ -57,11 +58,12 @@ class ParisCurve:
         """The curve for a slope of 1, smoothed until this many levels can follow it.
 
         Where a curve bends more sharply than that, detail gets one gain on each level and another
-        between them, which draws rings in skies.
+        between them, which draws rings in skies. So does a gain that differs too much between
+        neighbouring levels of the pyramid, whose grid then shows.
         """
         rows, smoothing = STEPS * (levels - 1), _LEAST_SMOOTHING
         change = self._smoothed_change(rows, smoothing)
-        while _ripple(change, rows) > _MOST_RIPPLE and smoothing < _MOST_SMOOTHING:
+        while _draws_rings(change, rows) and smoothing < _MOST_SMOOTHING * (levels - 1):
             smoothing *= 1.2
             change = self._smoothed_change(rows, smoothing)
         return change[rows + np.arange(rows + 1)[:, None] - STEPS * np.arange(levels)]
@@ -72,29 +74,40 @@ class ParisCurve:
         differences = np.arange(-rows - reach, rows + reach + 1) / rows
         change = self(differences, np.zeros(1)) - differences
         gaussian = np.exp(-0.5 * np.square(np.arange(-reach, reach + 1) / (smoothing * STEPS)))
-        return np.convolve(change, gaussian / gaussian.sum(), "valid")
+        size = 1 << len(change).bit_length()
+        spectrum = np.fft.rfft(change, size) * np.fft.rfft(gaussian / gaussian.sum(), size)
+        return np.fft.irfft(spectrum)[2 * reach : len(change)]
 
 
-def _ripple(change: np.ndarray, rows: int) -> float:
-    """The spread of the gain of fine detail, which mixes the slopes of the two nearest levels."""
+def _draws_rings(change: np.ndarray, rows: int) -> bool:
+    # Between two levels, the gain of fine detail is a mix of their slopes.
     slopes = np.diff(change[rows - STEPS : rows + STEPS + 1]) * rows
     fraction = (np.arange(STEPS) + 0.5) / STEPS
-    return float(np.ptp((1 - fraction) * slopes[STEPS:] + fraction * slopes[:STEPS]))
+    ripple = np.ptp((1 - fraction) * slopes[STEPS:] + fraction * slopes[:STEPS])
+    sizes = np.arange(1, rows // 2 + 1)
+    fall = (change[rows + sizes] - change[rows + 2 * sizes] / 2) * rows / sizes
+    return bool(ripple > _MOST_RIPPLE or fall.max() > _MOST_FALL)
 
 
 def sliders_table(shadows: float, highlights: float, clarity: float, levels: int) -> np.ndarray:
     """A photographer's sliders, each from -1 to 1, for a slope of 1.
 
-    Large differences follow a rising tone curve through black and white. Small ones get back the
-    slope that it takes away, and so keep their texture.
+    Large differences follow a rising tone curve through black and white. Where lifted shadows or
+    lowered highlights flatten that curve, small ones get its slope back, and so keep their texture.
+    What is pushed towards black or white has no room for that.
     """
     value, level = table_axes(levels)
-    tones = 1 - _lift(1 - _lift(value[:, 0], shadows), -highlights)
-    slope = np.minimum(np.gradient(tones, value[:, 0]), 1)[::STEPS]
-    gain = (1 - slope) + clarity * (1 if clarity > 0 else _MOST_SOFTENING)
+    values = value[:, 0]
+    opened = _tone_curve(values, max(shadows, 0), min(highlights, 0))
+    lost_slope = 1 - np.minimum(np.gradient(opened, values)[::STEPS], 1)
+    gain = lost_slope + clarity * (1 if clarity > 0 else _MOST_SOFTENING)
     difference = value - level
     bump = difference * np.exp(-0.5 * np.square(difference * (levels - 1)))
-    return tones[:, None] - value + gain * bump
+    return (_tone_curve(values, shadows, highlights) - values)[:, None] + gain * bump
+
+
+def _tone_curve(values: np.ndarray, shadows: float, highlights: float) -> np.ndarray:
+    return 1 - _lift(1 - _lift(values, shadows), -highlights)
 
 
 def _lift(values: np.ndarray, strength: float) -> np.ndarray:

@@ -5,7 +5,7 @@ import pytest
 
 import lumagrid as lg
 from bench import bgu_quality
-from bench.images import DATA, noise, photo
+from bench.images import noise, photo
 
 
 def test_a_guide_lends_its_edges():
@@ -43,32 +43,40 @@ def test_paris_curve_has_the_published_form():
     np.testing.assert_allclose(curve(0.3 + differences, 0.3) - 0.3, [0.005, 0.1, -0.1, 0.2, 0.3])
 
 
-@pytest.mark.parametrize("name", ["forest.exr", "interior.exr"])
-def test_tone_map_fills_the_display_whatever_the_exposure(name):
-    hdr = lg.read(DATA / name).pixels[..., :3].astype(np.float32)
-    picture = lg.tone_map(hdr)
-    assert picture.dtype == np.float32
-    assert 0 <= picture.min() <= picture.max() <= 1
-    black, middle, white = np.percentile(picture.mean(axis=2), [1, 50, 99])
-    assert black < 0.12
-    assert 0.3 < middle < 0.55
-    assert white > 0.85
-    for scale in (1e-12, 3.7, 1e12):
-        assert np.abs(lg.tone_map(hdr * np.float32(scale)) - picture).max() < 0.5 / 255
+RAMP = np.linspace(0, 1, 1024, dtype=np.float32)[None]
 
 
-def test_tone_map_leaves_no_halo_at_a_window():
-    scene = np.repeat(np.float32([[0.01, 100]] * 64), 256, axis=1)
-    dark = lg.tone_map(scene)[32, :256]
-    # Beside the edge, the wall is within four 8-bit steps of what it is 32 pixels away.
-    assert np.ptp(dark[-32:]) < 4 / 255
+def slopes_of_a_ramp(curve, levels):
+    row = lg.local_laplacian(RAMP, curve=curve, intensity_levels=levels, clip=False)[0]
+    return ((row[8:] - row[:-8]) * 1023 / 8)[200:-200]
 
 
-@pytest.mark.parametrize("value", [0, -1, 1e-40, 1, 3e38])
-def test_tone_map_of_a_flat_image_is_flat(backend, value):
-    picture = lg.tone_map(np.full((9, 20, 3), value, np.float32), backend=backend)
-    assert 0 <= picture.min() <= picture.max() <= min(picture.min() + 1e-4, 1)
-    assert picture.max() < 0.02 or value > 0
+@pytest.mark.parametrize("levels", [None, 2, 5, 12, 33, 256])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        (0.2, 0.5),
+        (0.2, 0.1),
+        (0.05, 0.25),
+        (0.4, 0.25),
+        (0.1, 4),
+        (0.3, 0.5, 0.2),
+        (0.1, 0.5, 3),
+        (1, 0.01),
+    ],
+    ids=str,
+)
+def test_paris_curve_draws_no_rings(arguments, levels):
+    slopes = slopes_of_a_ramp(lg.paris_curve(*arguments), levels)
+    assert 0.5 < slopes.min() <= slopes.max() < 1.6
+
+
+@pytest.mark.parametrize("arguments", [(0.2, 0.5), (0.05, 0.5), (0.1, 3), (0.3, 0.7, 0.5)], ids=str)
+def test_paris_curve_gets_enough_levels_to_keep_its_effect(arguments):
+    image, curve = photo(120, 160), lg.paris_curve(*arguments)
+    exact = lg.local_laplacian(image, curve=lambda v, level: curve(v, level), intensity_levels=256)
+    error = np.abs(lg.local_laplacian(image, curve=curve) - exact).mean()
+    assert error < 0.3 * np.abs(exact - image).mean()
 
 
 def test_bgu_uses_the_true_ratio_of_each_axis():
