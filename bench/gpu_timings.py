@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+from bench.gpu_arrays import resident
 from bench.images import photo
 from bench.operators import OPERATORS
-from kernels_cuda import _arrays, _driver, blur
-from tests.cuda.fixtures import resident
+from kernels_cuda import arrays, blur, driver, runtime
 
 SIZES = ((1536, 2560), (4320, 7680))
 REPEATS = 15
@@ -51,10 +51,10 @@ class Clock:
     """Medians of several runs on the default stream, after one to warm up."""
 
     def __init__(self) -> None:
-        self._stream = stream = _driver.Stream(0, 0)
-        self._call = stream.gpu.call
+        self._stream = stream = driver.Stream(driver.gpu(0), 0)
+        self._call = driver.call
         self._events = [self._call("cuEventCreate", 0) for _ in range(2)]
-        self._backlog = _arrays.empty(stream, (BACKLOG_BYTES,), "uint8")
+        self._backlog = arrays.empty(stream, (BACKLOG_BYTES,), "uint8")
 
     def on_device(self, work: Callable[[], Any]) -> float:
         return self._median(partial(self._between_events, work))
@@ -64,7 +64,7 @@ class Clock:
 
     def copy(self, moved: int) -> float:
         """A copy that reads and writes this many bytes in all."""
-        to, source = (_arrays.zeros(self._stream, (moved // 2,), "uint8") for _ in range(2))
+        to, source = (arrays.empty(self._stream, (moved // 2,), "uint8") for _ in range(2))
         arguments = (to.address, source.address, source.nbytes, self._stream.handle)
         return self.on_device(partial(self._call, "cuMemcpyDtoDAsync", *arguments))
 
@@ -74,7 +74,9 @@ class Clock:
     def _between_events(self, work: Callable[[], Any]) -> float:
         start, end = self._events
         for _ in range(BACKLOG_CLEARS):
-            self._stream.clear(self._backlog.address, self._backlog.nbytes)
+            self._call(
+                "cuMemsetD8Async", self._backlog.address, 0, BACKLOG_BYTES, self._stream.handle
+            )
         self._call("cuEventRecord", start, self._stream.handle)
         work()
         self._call("cuEventRecord", end, self._stream.handle)
@@ -89,16 +91,21 @@ class Clock:
 
 
 def rows(height: int, width: int) -> Iterator[str]:
-    clock = Clock()
+    with driver.gpu(0).current():
+        yield from _rows(Clock(), height, width)
+
+
+def _rows(clock: Clock, height: int, width: int) -> Iterator[str]:
     for case in CASES:
         yield _operator_row(clock, case, height, width)
     image = resident(photo(height, width, 1, "uint16")[None]).array
-    out = _arrays.empty(image.stream, image.shape, image.dtype)
+    out = arrays.empty(image.stream, image.shape, image.dtype)
     copy = clock.copy(2 * image.nbytes)
     for schedule in blur.TILES:
         for across, down in BLUR_TILES:
             tile = (across, down * SLIDING_ROWS if schedule.startswith("slide") else down)
-            work = partial(blur.blur_3x3, image, out, "nearest", "exact", schedule, tile)
+            settings = blur.Schedule(mode="nearest", arithmetic="exact", name=schedule, tile=tile)
+            work = partial(runtime.run_on_arrays, out.stream, blur.plan_3x3, settings, image, out)
             name = f"blur, {schedule} {tile[0]}×{tile[1]}"
             yield _row(
                 name, "1 × uint16", clock.on_device(work), copy, None, clock.on_the_wall(work)
@@ -124,8 +131,8 @@ def _row(
 
 
 def main() -> None:
-    _driver.start()
-    name = _driver.call("cuDeviceGetName", 256, _driver.call("cuDeviceGet", 0))
+    driver.start()
+    name = driver.call("cuDeviceGetName", 256, driver.call("cuDeviceGet", 0))
     for height, width in SIZES:
         print(f"\n{height}×{width} on {name.partition(bytes(1))[0].decode()}\n\n{HEADER}")
         for row in rows(height, width):

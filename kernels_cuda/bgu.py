@@ -1,164 +1,202 @@
 """Bilateral guided upsampling: the slice. The fit is in `bgu_fit`.
 
-A block takes a run of one row of pixels. It first interpolates the nodes under that run along y,
-into shared memory, which halves the loads and the arithmetic left for each pixel. If those nodes
-do not fit, as when cells are only a few pixels wide, pixels read the grid itself. Each row of a
-map is one quad. Positions are in fixed point, as float32 is too coarse far from the origin.
+A block takes a run of one row of pixels, two for each thread. While their loads are in flight, it
+interpolates the nodes under the run along y, into shared memory. If those do not fit, as when cells
+are only a few pixels wide, pixels read the grid itself. A pixel applies its four remaining maps and
+then interpolates the results, which is half the arithmetic of interpolating the maps.
+
+Each row of a map is one quad. A launch makes one output or three. Positions are in fixed point, as
+float32 is too coarse far from the origin.
 """
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from kernels_cuda._arrays import DeviceArray, Faults
-from kernels_cuda._intrinsics import (
-    dot,
+from kernels_cuda import runtime
+from kernels_cuda.arrays import DeviceArray
+from kernels_cuda.bgu_fit import depth_of
+from kernels_cuda.common import ZERO
+from kernels_cuda.compiling import Block, block_position, fixed, kernel, thread_index, tiles
+from kernels_cuda.intrinsics import (
+    WARP,
+    WIDEST_ACCESS,
+    divide,
+    lerp,
     load_pair,
     load_quad,
-    mix,
-    scatter,
+    registers,
     shared_floats,
     store_vector,
 )
-from kernels_cuda._launch import Block, Floats, Kernel, Vector, block_position, kernel, tiles
-from kernels_cuda._pixels import (
-    ONE,
-    ZERO,
+from kernels_cuda.language import (
+    Floats,
+    Long,
+    Vector,
+    device,
+    float32,
+    int32,
+    int64,
+    step,
+    unrolled,
+)
+from kernels_cuda.pixels import (
+    SLOTS,
     Image,
-    check,
+    channel_groups,
+    check_pixels,
+    colour_at,
     describe,
     from_unit,
-    load_colour,
-    locate,
-    pass_alpha,
+    read_pixels,
+    write_keeping_alpha,
 )
-from kernels_cuda._toolkit import cuda, device, float32, int32
-from kernels_cuda.bgu_fit import depth_of
+from kernels_cuda.toolkit import cuda
+from kernels_cuda.views import View
 from refimpl.backend import Call
 
 if TYPE_CHECKING:
     from lumagrid._operators.bgu import Slice
 
-
 _THREADS = 256
-_RUN = 2 * _THREADS
-_STAGED_QUADS = 1024  # 16 KB. Any more, and staging would cost as much as it saves.
-_FRACTION_BITS = 36
-_PER_UNIT = float32(2.0**-_FRACTION_BITS)
-_staging_memory = shared_floats(4 * _STAGED_QUADS)
-
-
-class _Maps(NamedTuple):
-    rows: int
-    columns: int
-    depth: int
-    outputs: int
-    inputs: int
-    per_image: int  # Rows of nodes from one image's fit to the next: 0 if they share one.
+_PAIR = 2  # The pixels of a thread.
+_PAIR_SLOTS = _PAIR * SLOTS
+_STAGED_BYTES = 16 * 1024  # Any more, and staging would cost as much as it saves.
+_FRACTION_BITS, _FLOAT_BITS = 36, 24  # Of a position, and as many of them as a float32 keeps.
+_PER_UNIT = float32(2.0**-_FLOAT_BITS)
 
 
 class _Axis(NamedTuple):
-    origin: int  # In pixels.
-    step: int  # Cells per pixel, in fixed point.
+    origin: Long  # The position of the image's first pixel, in cells.
+    step: Long  # Cells per pixel.
+    nodes: int
+
+
+class _Job(NamedTuple):
+    image: Image
+    out: Image
+    maps: Floats  # From the first output of this launch.
+    down: _Axis
+    across: _Axis
+    depth: int
+    outputs: int  # In the maps.
+    per_image: int  # Rows of nodes from one image's fit to the next: 0 if they share one.
+    is_staged: bool
+    clip: bool
 
 
 def run(settings: "Slice", call: Call[DeviceArray]) -> int:
+    return runtime.run(plan_slice, settings, call)
+
+
+def plan_slice(plan: runtime.Plan, settings: "Slice", call: Call[View]) -> None:
     assert call.companion is not None
-    image, out, nodes = call.image.array, call.out.array, call.companion.array.packed()
-    stream, (images, height, width, _) = out.stream, image.shape
-    value_range, result_range, check = call.image.limits, call.out.limits, bool(call.image.fault)
-    origin, step, clip = call.window[:2], settings.step(call.window), settings.clip
-    (fits, rows, columns, node), outputs, size = nodes.shape, settings.outputs, settings.inputs + 1
-    depth = node // (outputs * size)
-    shape = _Maps(rows, columns, depth, outputs, size - 1, rows if fits > 1 else 0)
-    down, across = (_Axis(origin[i], round(step[i] * 2**_FRACTION_BITS)) for i in range(2))
-    under_run = min(((_RUN - 1) * across.step >> _FRACTION_BITS) + 3, columns)
-    slicer = _SLICERS[under_run * depth * outputs <= _STAGED_QUADS]
-    faults = Faults(stream, 1, check)
-    views = describe(image, value_range, faults.flag(0)), describe(out, result_range)
-    blocks = (tiles(width, _RUN), height, images)
-    slicer.launch(stream, blocks, nodes, *views, shape, down, across, clip)
-    return faults.bits()
+    maps, window, (images, height, width, _) = (
+        call.companion.array,
+        call.window,
+        call.out.array.shape,
+    )
+    assert maps.is_packed()
+    assert maps.is_aligned(4 * (settings.inputs + 1), ())
+    fits, rows, columns, numbers = maps.shape
+    steps = [round(each * 2**_FRACTION_BITS) for each in settings.step(window)]
+    depth = numbers // (settings.outputs * (settings.inputs + 1))
+    threads = min(tiles(width, _PAIR * WARP) * WARP, _THREADS)
+    under_run = min((_PAIR * threads * steps[1] >> _FRACTION_BITS) + 3, columns)
+
+    for first, out in [(0, call.out)] if call.out.colours in (1, 3) else channel_groups(call.out):
+        staged_bytes = under_run * depth * out.colours * WIDEST_ACCESS
+        job = _Job(
+            image=describe(call.image, _PAIR),
+            out=describe(out, _PAIR),
+            maps=maps[:, :, :, first * (settings.inputs + 1) :],
+            down=_Axis(origin=window.top * steps[0], step=steps[0], nodes=rows),
+            across=_Axis(origin=window.left * steps[1], step=steps[1], nodes=columns),
+            depth=depth,
+            outputs=fixed(out.colours) if out is call.out else settings.outputs,
+            per_image=rows if fits > 1 else 0,
+            is_staged=fixed(staged_bytes <= _STAGED_BYTES),
+            clip=fixed(settings.clip),
+        )
+        blocks = tiles(width, _PAIR * threads), height, images
+        shared_bytes = staged_bytes if job.is_staged else 0
+        plan.launch(_slice, blocks, job, threads=(threads, 1), shared_bytes=shared_bytes)
 
 
 @device
-def _position(pixel: int, axis: _Axis, nodes: int) -> tuple[int, float]:
+def _position(axis: _Axis, pixel: int) -> tuple[int, float]:
     """The node before a pixel, and how far past it the pixel lies."""
-    position = (axis.origin + pixel) * axis.step
-    before = min(position >> _FRACTION_BITS, nodes - 2)
-    return before, float32(position - (before << _FRACTION_BITS)) * _PER_UNIT
+    position = axis.origin + pixel * axis.step
+    before = min(int32(position >> _FRACTION_BITS), axis.nodes - 2)
+    past = (position >> _FRACTION_BITS - _FLOAT_BITS) - (int64(before) << _FLOAT_BITS)
+    return before, float32(int32(past)) * _PER_UNIT
 
 
 @device
-def _along_y(nodes: Floats, at: int, maps: _Maps, fraction: float) -> Vector:
+def _along_y(job: _Job, row: Floats, bin: int, output: int, down: float) -> Vector:
     """One output's row of a map, between two rows of nodes. Grey has no use for the middle."""
-    below = at + maps.columns * maps.depth * maps.outputs
-    if maps.inputs == 1:
-        gain, offset = mix(load_pair(nodes, at), load_pair(nodes, below), fraction)
+    at, below = bin * job.outputs + output, job.across.nodes * job.depth * job.outputs
+    if job.image.colours == 1:
+        gain, offset = lerp(load_pair(row, at), load_pair(row, at + below), down)
         return gain, ZERO, ZERO, offset
-    return mix(load_quad(nodes, at), load_quad(nodes, below), fraction)
+    return lerp(load_quad(row, at), load_quad(row, at + below), down)
 
 
 @device
-def _from_staging(staged: Floats, at: int, maps: _Maps, fraction: float) -> Vector:
-    return load_quad(staged, at)
+def _apply(job: _Job, nodes: Floats, bin: int, output: int, down: float, colour: Vector) -> float:
+    if job.is_staged:
+        red, green, blue, offset = load_quad(nodes + 4 * job.out.colours * bin, output)
+    else:
+        red, green, blue, offset = _along_y(job, nodes, bin, output, down)
+    if job.image.colours == 1:
+        return red * colour[0] + offset
+    return red * colour[0] + (green * colour[1] + (blue * colour[2] + offset))
 
 
-def _slicer(staging: bool) -> Kernel:
-    fetch = _from_staging if staging else _along_y
-
-    @device
-    def apply_map(
-        nodes: Floats, at: int, maps: _Maps, fractions: Vector, augmented: Vector
-    ) -> float:
-        down, across, deep = fractions
-        deeper, right = maps.outputs, at + maps.depth * maps.outputs
-        near = mix(fetch(nodes, at, maps, down), fetch(nodes, at + deeper, maps, down), deep)
-        far = mix(fetch(nodes, right, maps, down), fetch(nodes, right + deeper, maps, down), deep)
-        return dot(mix(near, far, across), augmented)
-
-    @kernel(_THREADS)
-    def slice_maps(
-        first: Block,
-        nodes: Floats,
-        image: Image,
-        out: Image,
-        maps: _Maps,
-        y_axis: _Axis,
-        x_axis: _Axis,
-        clip: bool,
-    ) -> None:
-        run, y, n = block_position(first)
-        left, right = run * _RUN, min((run + 1) * _RUN, image.width)
-        row, down = _position(y, y_axis, maps.rows)
-        node = maps.depth * maps.outputs
-        source, start = nodes, (n * maps.per_image + row) * maps.columns * node
-        if staging:
-            leftmost = _position(left, x_axis, maps.columns)[0]
-            count = _position(right - 1, x_axis, maps.columns)[0] + 2 - leftmost
-            source = _staging_memory()
-            for at in range(cuda.threadIdx.x, count * node, _THREADS):
-                store_vector(source, at, _along_y(nodes, start + leftmost * node + at, maps, down))
-            start = -leftmost * node
-            cuda.syncthreads()
-
-        for x in range(left + cuda.threadIdx.x, right, _THREADS):
-            pixel, result = locate(image, n, y, x), locate(out, n, y, x)
-            colour = load_colour(image, pixel)
-            check(image, pixel, colour)
-            z = depth_of(image, colour, maps.depth)
-            below = min(int32(z), maps.depth - 2)
-            column, across = _position(x, x_axis, maps.columns)
-            at = start + column * node + below * maps.outputs
-            fractions = down, across, z - float32(int32(below))
-            augmented = colour[0], colour[1], colour[2], ONE
-            for output in range(maps.outputs):
-                value = from_unit(
-                    out, apply_map(source, at + output, maps, fractions, augmented), clip
-                )
-                scatter(out.kind, (result + output * out.channel_stride,), (value,))
-            pass_alpha(image, pixel, out, result, maps.outputs)
-
-    slice_maps.name += "[staged]" if staging else "[direct]"
-    return slice_maps
+@device
+def _along_z(
+    job: _Job, nodes: Floats, bin: int, output: int, fractions: Vector, colour: Vector
+) -> float:
+    down, deep = fractions
+    near = _apply(job, nodes, bin, output, down, colour)
+    return lerp(near, _apply(job, nodes, bin + 1, output, down, colour), deep)
 
 
-_SLICERS = {staging: _slicer(staging) for staging in (False, True)}
+@kernel(_THREADS)
+@cuda.jit
+def _slice(first: Block, job: _Job) -> None:
+    (run, y, n), image, out, depth = block_position(first), job.image, job.out, job.depth
+    thread, threads, pixels = thread_index()[0], int32(cuda.blockDim.x), registers(_PAIR_SLOTS)
+    left, last_x = run * threads * _PAIR, image.width - 1
+    x = left + thread * _PAIR
+    read_pixels(image, n, y, x, _PAIR, pixels)
+
+    row, down = _position(job.down, y)
+    row_pitch = job.across.nodes * depth * job.outputs * (image.colours + 1)
+    nodes, leftmost = step(job.maps, n * job.per_image + row, row_pitch), int32(0)
+    if job.is_staged:
+        leftmost = _position(job.across, left)[0]
+        columns = _position(job.across, min(left + threads * _PAIR - 1, last_x))[0] + 2 - leftmost
+        for at in range(thread, columns * depth * out.colours, threads):
+            bin, output = divide(at, out.colours)
+            store_vector(
+                shared_floats(), at, _along_y(job, nodes, leftmost * depth + bin, output, down)
+            )
+        nodes = shared_floats()
+        cuda.syncthreads()
+    if x > last_x:
+        return
+
+    check_pixels(image, pixels, _PAIR)
+    for i in unrolled(_PAIR):
+        colour = colour_at(image, pixels, i)
+        z = depth_of(image, colour, depth)
+        below, (column, across) = (
+            min(int32(z), depth - 2),
+            _position(job.across, min(x + i, last_x)),
+        )
+        near, deep = (column - leftmost) * depth + below, z - float32(below)
+        for output in unrolled(out.colours):
+            before = _along_z(job, nodes, near, output, (down, deep), colour)
+            after = _along_z(job, nodes, near + depth, output, (down, deep), colour)
+            value = lerp(before, after, across)
+            pixels[i * SLOTS + output] = from_unit(out, value, job.clip)
+    write_keeping_alpha(image, out, n, y, x, _PAIR, pixels)

@@ -1,83 +1,132 @@
-"""The box blur. Size 3 has the four GPU schedules of Halide's app; `_wide_blur` has the rest.
+"""The box blur. Size 3 has the four GPU schedules of Halide's app, and `blur_wide` has the rest.
 
 Threads run along a row's elements, channels and all, so that a warp reads adjacent memory.
 
 - inline: a thread loads all nine elements for one result.
 - cache: a block puts its tile of `blur_x` in shared memory.
-- slide: a thread walks down a tile's rows, with the last three of `blur_x` in registers.
-- slide_vector: the same with four elements to a thread, loaded and stored as one. It needs packed
-  and aligned rows of at most four channels, and otherwise gives way to slide.
+- slide: a thread walks down a tile's rows, and keeps the last rows of `blur_x` in registers. It
+  loads four rows before it computes any, so that their loads are in flight together.
+- slide_vector: the same with a run of elements for each thread, loaded and stored as one. It needs
+  packed and aligned rows of at most four channels, and otherwise gives way to slide.
+
+All values are raw (see `elements`), so integers are summed as integers.
 """
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from kernels_cuda._arrays import DeviceArray, copy
-from kernels_cuda._intrinsics import divide, gather, gather_quads, scatter, shared_floats
-from kernels_cuda._launch import MAX_THREADS, Block, Vector, kernel, thread_position, tiles
-from kernels_cuda._pixels import Image, clamp, describe, locate
-from kernels_cuda._toolkit import cuda, device, float32, int32
-from kernels_cuda._wide_blur import wide_blur
-from refimpl.backend import Call, Fault
+from kernels_cuda import blur_wide, copying, runtime
+from kernels_cuda.arrays import DeviceArray
+from kernels_cuda.borders import clamp
+from kernels_cuda.compiling import Block, fixed, kernel, thread_index, thread_position, tiles
+from kernels_cuda.elements import INT16, is_whole, load_raw, load_run, size_of, store_raw, store_run
+from kernels_cuda.intrinsics import (
+    WIDEST_ACCESS,
+    as_ints,
+    bits_to_float,
+    divide,
+    float_to_bits,
+    int_registers,
+    shared_floats,
+)
+from kernels_cuda.language import Bytes, Ints, device, float32, int32, unrolled
+from kernels_cuda.pixels import Image, describe, locate
+from kernels_cuda.toolkit import cuda
+from kernels_cuda.views import View
+from refimpl.backend import Call, Pixels
 
 if TYPE_CHECKING:
     from lumagrid._operators.blur import Blur
 
-# Elements, or quads of them, across; and rows down. Sliding reloads two rows for each tile.
-TILES = {"inline": (32, 8), "cache": (32, 8), "slide": (128, 16), "slide_vector": (128, 16)}
+MAX_THREADS = 256
+_ROWS = 4  # In flight at a time.
+# The threads across a tile, and its rows. Sliding loads two more rows for each tile.
+TILES = {"inline": (32, 8), "cache": (32, 8), "slide": (128, _ROWS), "slide_vector": (128, _ROWS)}
 
-# Each pass takes a quarter of its sum, which is exact and cannot overflow.
+_SHORTEST_RUN, _LONGEST_RUN = 4, 8  # The shortest holds a pixel of four channels.
+_MAX_CHANNELS = 4
+_NEIGHBOURS = 2 * _MAX_CHANNELS  # The elements beside a run that its results need.
+_WINDOW = _LONGEST_RUN + _NEIGHBOURS
+_KEPT = (_ROWS + 2) * _LONGEST_RUN
+# Each pass over floats takes a quarter of its sum, which is exact and cannot overflow.
 _QUARTER, _TO_MEAN = float32(1 / 4), float32(16 / 9)
-_cache_memory = shared_floats(3 * MAX_THREADS)  # Enough for a tile of one row.
+_INT16_BIAS = 2**15
 
 
-class _Window(NamedTuple):
+class Schedule(NamedTuple):
+    """The settings of a blur of size 3. Only benchmarks and tests choose the last two."""
+
+    mode: str
+    arithmetic: str
+    name: str = "slide_vector"
+    tile: tuple[int, int] | None = None
+
+
+class _Job(NamedTuple):
+    image: Image
+    out: Image
+    length: int  # The elements in a row of the result.
+    rows: int  # In a tile.
+    run: int  # The elements that a thread makes in each row,
+    stored: int  # and how many of them one store takes.
     shift: int  # From a result back to the first pixel of its window: 1, or 0 if "valid".
     bounce: int  # How far inside the border lies the pixel that stands for one just outside it.
-    halide: bool
+    is_halide: bool
 
 
 def run(settings: "Blur", call: Call[DeviceArray]) -> int:
-    box_blur(call.image.array, call.out.array, settings.size, settings.mode, settings.arithmetic)
-    return Fault.NONE
+    return runtime.run(plan_blur, settings, call)
 
 
-def box_blur(image: DeviceArray, out: DeviceArray, size: int, mode: str, arithmetic: str) -> None:
-    if size == 1:
-        copy(out, image)
-    elif size == 3:
-        blur_3x3(image, out, mode, arithmetic)
+def plan_blur(plan: runtime.Plan, settings: "Blur", call: Call[View]) -> None:
+    image, out = _planes_as_images(call.image.array, call.out.array)
+    if settings.size == 1:
+        copying.copy(plan, out, image)
+    elif settings.size == 3:
+        plan_3x3(plan, Schedule(mode=settings.mode, arithmetic=settings.arithmetic), image, out)
     else:
-        wide_blur(image, out, size, mode)
+        blur_wide.plan_wide(plan, image, out, settings.size, settings.mode)
 
 
-def blur_3x3(
-    image: DeviceArray,
-    out: DeviceArray,
-    mode: str,
-    arithmetic: str,
-    schedule: str = "slide_vector",
-    tile: tuple[int, int] | None = None,
-) -> None:
-    across, down = tile or TILES[schedule]
-    threads = (across, 1 if schedule.startswith("slide") else down)
+def plan_3x3(plan: runtime.Plan, schedule: Schedule, image: View, out: View) -> None:
+    across, down = schedule.tile or TILES[schedule.name]
+    threads = (across, 1 if schedule.name.startswith("slide") else down)
     if min(across, down) < 1 or threads[0] * threads[1] > MAX_THREADS:
-        raise ValueError(f"a {schedule} tile must have 1 to {MAX_THREADS} threads, not {tile}")
-    image, out = _planes_as_images(image, out)
+        raise ValueError(
+            f"a {schedule.name} tile must have 1 to {MAX_THREADS} threads, not {schedule.tile}"
+        )
     images, height, width, channels = out.shape
-    if schedule == "slide_vector" and not (
-        channels <= 4 and image.has_aligned_quads(2) and out.is_packed(2)
-    ):
-        schedule = "slide"
-    window = _Window(int(mode != "valid"), int(mode == "mirror"), arithmetic == "halide")
-    arguments = [describe(image), describe(out), window, down]
-    if schedule == "slide_vector":
-        across *= 4
-        arguments += [out.dtype.itemsize, out.has_aligned_quads(2)]
-    blocks = (tiles(width * channels, across), tiles(height, down), images)
-    _SCHEDULES[schedule].launch(out.stream, blocks, *arguments, threads=threads)
+    run = _longest_run(image, _LONGEST_RUN) if schedule.name == "slide_vector" else 1
+    if run < _SHORTEST_RUN or channels > _MAX_CHANNELS or not out.is_packed(2) or width == 1:
+        run = 1
+    # The blur knows no colours, and needs the channels as a constant only within runs.
+    source, result = (describe(Pixels(each))._replace(colours=0) for each in (image, out))
+    shift = int(schedule.mode != "valid")
+    job = _Job(
+        image=source._replace(channels=fixed(channels)) if run > 1 else source,
+        out=result,
+        length=width * channels,
+        rows=down if schedule.tile else fixed(down),
+        run=fixed(run),
+        stored=fixed(_longest_run(out, run)),
+        shift=fixed(shift) if run > 1 else shift,
+        bounce=int(schedule.mode == "mirror"),
+        is_halide=fixed(schedule.arithmetic == "halide"),
+    )
+    blocks = (tiles(job.length, across * run), tiles(height, down), images)
+    cached = across * (down + 2) * 4 if schedule.name == "cache" else 0
+    plan.launch(_KERNELS[schedule.name], blocks, job, threads=threads, shared_bytes=cached)
 
 
-def _planes_as_images(*arrays: DeviceArray) -> list[DeviceArray]:
+def _longest_run(array: View, most: int) -> int:
+    """How many adjacent elements every row can move as one."""
+    size, length = array.dtype.itemsize, array.shape[2] * array.shape[3]
+    run = min(most, WIDEST_ACCESS // size) if array.is_packed(2) else 1
+    while length % run or not array.is_aligned(run * size, (0, 1)):
+        run //= 2
+    return run
+
+
+def _planes_as_images(*arrays: View) -> list[View]:
     """Planar channels as a batch of grey images, whose rows are packed."""
     if arrays[0].is_packed(2):
         return list(arrays)
@@ -88,159 +137,145 @@ def _planes_as_images(*arrays: DeviceArray) -> list[DeviceArray]:
     return list(arrays)
 
 
+# The algorithm
+
+
 @device
-def _extend(index: int, extent: int, window: _Window) -> int:
+def _sum(job: _Job, a: int, b: int, c: int) -> int:
+    if job.is_halide:
+        return divide((a + b + c) & 0xFFFF, 3)[0]
+    if is_whole(job.image.kind):
+        return a + b + c
+    total = bits_to_float(a) * _QUARTER + bits_to_float(b) * _QUARTER + bits_to_float(c) * _QUARTER
+    return float_to_bits(total)
+
+
+@device
+def _blur_y(job: _Job, above: int, middle: int, below: int) -> int:
+    total = _sum(job, above, middle, below)
+    if job.is_halide:
+        return total
+    if is_whole(job.image.kind):  # The nearest ninth, of a sum that the bias makes positive.
+        bias = _INT16_BIAS if job.image.kind == INT16 else 0
+        return divide(total + 9 * bias + 4, 9)[0] - bias
+    return float_to_bits(bits_to_float(total) * _TO_MEAN)
+
+
+@device
+def _extend(job: _Job, index: int, extent: int) -> int:
     if index < 0:
-        index = window.bounce
+        index = job.bounce
     elif index >= extent:
-        index = extent - 1 - window.bounce
+        index = extent - 1 - job.bounce
     return clamp(index, 0, extent - 1)
 
 
 @device
-def _combine(a: float, b: float, c: float, window: _Window) -> float:
-    if window.halide:
-        return float32(int32(divide(int32(a + b + c) & 0xFFFF, 3)[0]))
-    return a * _QUARTER + b * _QUARTER + c * _QUARTER
-
-
-@device
-def _columns(image: Image, n: int, element: int, window: _Window) -> tuple[int, int, int]:
-    """The addresses in row 0 of the three elements that go into one of `blur_x`."""
-    x, channel = divide(element, image.channels)
-    start, left = locate(image, n, 0, 0) + channel * image.channel_stride, x - window.shift
-    return (
-        start + _extend(left, image.width, window) * image.column_stride,
-        start + (left + 1) * image.column_stride,
-        start + _extend(left + 2, image.width, window) * image.column_stride,
-    )
-
-
-@device
-def _blur_x(image: Image, columns: tuple[int, int, int], y: int, window: _Window) -> float:
+def _row(job: _Job, n: int, y: int) -> Bytes:
     """Rows y to y + 2 of this make row y of the result."""
-    row = _extend(y - window.shift, image.height, window) * image.row_stride
-    a, b, c = gather(image.kind, (columns[0] + row, columns[1] + row, columns[2] + row))
-    return _combine(a, b, c, window)
+    return locate(job.image, n, _extend(job, y - job.shift, job.image.height), 0)
 
 
 @device
-def _blur_y(above: float, middle: float, below: float, window: _Window) -> float:
-    total = _combine(above, middle, below, window)
-    return total if window.halide else total * _TO_MEAN
+def _blur_x(job: _Job, row: Bytes, element: int) -> int:
+    image = job.image
+    x, channel = divide(element, image.channels)
+    row, left = row + channel * image.channel_stride, x - job.shift
+    a = load_raw(image.kind, row + _extend(job, left, image.width) * image.column_stride)
+    b = load_raw(image.kind, row + (left + 1) * image.column_stride)
+    c = load_raw(image.kind, row + _extend(job, left + 2, image.width) * image.column_stride)
+    return _sum(job, a, b, c)
 
 
 @device
-def _destination(out: Image, n: int, y: int, element: int) -> int:
-    x, channel = divide(element, out.channels)
-    return locate(out, n, y, x) + channel * out.channel_stride
+def _store(job: _Job, n: int, y: int, element: int, mean: int) -> None:
+    x, channel = divide(element, job.out.channels)
+    store_raw(job.out.kind, locate(job.out, n, y, x) + channel * job.out.channel_stride, mean)
 
 
-@kernel(*TILES["inline"])
-def _inline(first: Block, image: Image, out: Image, window: _Window, rows: int) -> None:
+# The schedules
+
+
+@kernel(MAX_THREADS)
+@cuda.jit
+def _inline(first: Block, job: _Job) -> None:
     element, y, n = thread_position(first)
-    if element < out.width * out.channels and y < out.height:
-        _slide_down(image, out, window, n, element, y, y + 1)
+    if element < job.length and y < job.out.height:
+        above = _blur_x(job, _row(job, n, y), element)
+        middle = _blur_x(job, _row(job, n, y + 1), element)
+        below = _blur_x(job, _row(job, n, y + 2), element)
+        _store(job, n, y, element, _blur_y(job, above, middle, below))
 
 
-@kernel(*TILES["cache"])
-def _cache(first: Block, image: Image, out: Image, window: _Window, rows: int) -> None:
+@kernel(MAX_THREADS)
+@cuda.jit
+def _cache(first: Block, job: _Job) -> None:
     element, y, n = thread_position(first)
-    cached, pitch = _cache_memory(), cuda.blockDim.x
-    column, row = cuda.threadIdx.x, cuda.threadIdx.y
-    inside = element < out.width * out.channels
-    if inside:
-        columns, each = _columns(image, n, element, window), row
-        while each < rows + 2:
-            cached[each * pitch + column] = _blur_x(image, columns, y - row + each, window)
-            each += rows
+    column, row = thread_index()
+    cached, pitch = as_ints(shared_floats()) + column, int32(cuda.blockDim.x)
+    if element < job.length:
+        for each in range(row, job.rows + 2, job.rows):
+            cached[each * pitch] = _blur_x(job, _row(job, n, y - row + each), element)
     cuda.syncthreads()
-    if inside and y < out.height:
-        at = row * pitch + column
-        mean = _blur_y(cached[at], cached[at + pitch], cached[at + 2 * pitch], window)
-        scatter(out.kind, (_destination(out, n, y, element),), (mean,))
+    if element < job.length and y < job.out.height:
+        cached += row * pitch
+        _store(job, n, y, element, _blur_y(job, cached[0], cached[pitch], cached[2 * pitch]))
 
 
 @device
-def _slide_down(
-    image: Image, out: Image, window: _Window, n: int, element: int, top: int, bottom: int
-) -> None:
-    columns, result = _columns(image, n, element, window), _destination(out, n, 0, element)
-    above, middle = _blur_x(image, columns, top, window), _blur_x(image, columns, top + 1, window)
-    for y in range(top, bottom):
-        below = _blur_x(image, columns, y + 2, window)
-        scatter(out.kind, (result + y * out.row_stride,), (_blur_y(above, middle, below, window),))
-        above, middle = middle, below
-
-
-@kernel(TILES["slide"][0])
-def _slide(first: Block, image: Image, out: Image, window: _Window, rows: int) -> None:
-    element, tile, n = thread_position(first)
-    if element < out.width * out.channels:
-        _slide_down(image, out, window, n, element, tile * rows, min((tile + 1) * rows, out.height))
-
-
-@device
-def _neighbours(run: Vector, channels: int, centred: bool) -> tuple[Vector, Vector, Vector]:
-    """The three taps of four results, from 12 elements. Registers cannot be indexed by a number."""
-    if channels == 1:
-        return (run[3:7], run[4:8], run[5:9]) if centred else (run[0:4], run[1:5], run[2:6])
-    if channels == 2:
-        return (run[2:6], run[4:8], run[6:10]) if centred else (run[0:4], run[2:6], run[4:8])
-    if channels == 3:
-        return (run[1:5], run[4:8], run[7:11]) if centred else (run[0:4], run[3:7], run[6:10])
-    return run[0:4], run[4:8], run[8:12]
-
-
-@device
-def _blur_x_quad(image: Image, start: int, size: int, y: int, window: _Window) -> Vector:
-    row = start + _extend(y - window.shift, image.height, window) * image.row_stride
-    run = gather_quads(image.kind, (row, row + 4 * size, row + 8 * size))
-    a, b, c = _neighbours(run, image.channels, window.shift)
-    return (
-        _combine(a[0], b[0], c[0], window),
-        _combine(a[1], b[1], c[1], window),
-        _combine(a[2], b[2], c[2], window),
-        _combine(a[3], b[3], c[3], window),
-    )
-
-
-@device
-def _blur_y_quad(a: Vector, b: Vector, c: Vector, window: _Window) -> Vector:
-    return (
-        _blur_y(a[0], b[0], c[0], window),
-        _blur_y(a[1], b[1], c[1], window),
-        _blur_y(a[2], b[2], c[2], window),
-        _blur_y(a[3], b[3], c[3], window),
-    )
-
-
-@kernel(TILES["slide_vector"][0])
-def _slide_vector(
-    first: Block, image: Image, out: Image, window: _Window, rows: int, size: int, aligned: bool
-) -> None:
-    """`size` is that of an element, and `aligned` says whether the result takes whole quads."""
-    quad, tile, n = thread_position(first)
-    element, top, bottom = 4 * quad, tile * rows, min((tile + 1) * rows, out.height)
-    leftmost = element - 4 * window.shift
-    if leftmost < 0 or leftmost + 12 > image.width * image.channels:
-        for each in range(element, min(element + 4, out.width * out.channels)):
-            _slide_down(image, out, window, n, each, top, bottom)
+def _blur_x_run(job: _Job, row: Bytes, element: int, sums: Ints) -> None:
+    """`window` holds the run, and a pixel on each side of it, or two after it if "valid"."""
+    if job.run == 1:
+        sums[0] = _blur_x(job, row, element)
         return
-    start = locate(image, n, 0, 0) + leftmost * size
-    above = _blur_x_quad(image, start, size, top, window)
-    middle = _blur_x_quad(image, start, size, top + 1, window)
-    for y in range(top, bottom):
-        below = _blur_x_quad(image, start, size, y + 2, window)
-        means, at = (
-            _blur_y_quad(above, middle, below, window),
-            locate(out, n, y, 0) + element * size,
-        )
-        if aligned:
-            scatter(out.kind, (at,), means)
-        else:
-            scatter(out.kind, (at, at + size, at + 2 * size, at + 3 * size), means)
-        above, middle = middle, below
+    kind, channels, window = job.image.kind, job.image.channels, int_registers(_WINDOW)
+    before, length, inwards = job.shift * channels, job.image.width * channels, 1 + job.bounce
+    load_run(kind, row + element * size_of(kind), job.run, window + before)
+    for i in unrolled(2 * channels):
+        slot = i if i < before else job.run + i
+        at = element - before + slot
+        if at < 0 if i < before else at >= length:
+            at += channels * (inwards if i < before else job.shift - 1 - inwards)
+        window[slot] = load_raw(kind, row + at * size_of(kind))
+    for i in unrolled(job.run):
+        sums[i] = _sum(job, window[i], window[i + channels], window[i + 2 * channels])
 
 
-_SCHEDULES = {"inline": _inline, "cache": _cache, "slide": _slide, "slide_vector": _slide_vector}
+@device
+def _store_run(job: _Job, n: int, y: int, element: int, means: Ints) -> None:
+    if job.run == 1:
+        _store(job, n, y, element, means[0])
+        return
+    size = size_of(job.out.kind)
+    start = locate(job.out, n, y, 0) + element * size
+    for turn in unrolled(job.run // job.stored):
+        i = turn * job.stored
+        if element + i < job.length:
+            store_run(job.out.kind, start + i * size, job.stored, means + i)
+
+
+@kernel(MAX_THREADS)
+@cuda.jit
+def _slide(first: Block, job: _Job) -> None:
+    thread, tile, n = thread_position(first)
+    element, run = thread * job.run, job.run
+    if element >= job.length:
+        return
+    sums, means = int_registers(_KEPT), int_registers(_LONGEST_RUN)
+    for j in unrolled(2):
+        _blur_x_run(job, _row(job, n, tile * job.rows + j), element, sums + j * run)
+    for done in range(0, job.rows, _ROWS):
+        top = tile * job.rows + done
+        for j in unrolled(_ROWS):
+            _blur_x_run(job, _row(job, n, top + j + 2), element, sums + (j + 2) * run)
+        for j in unrolled(_ROWS):
+            for i in unrolled(run):
+                above = sums + (j * run + i)
+                means[i] = _blur_y(job, above[0], above[run], above[2 * run])
+            if done + j < job.rows and top + j < job.out.height:
+                _store_run(job, n, top + j, element, means)
+        for i in unrolled(2 * run):
+            sums[i] = sums[_ROWS * run + i]
+
+
+_KERNELS = {"inline": _inline, "cache": _cache, "slide": _slide, "slide_vector": _slide}

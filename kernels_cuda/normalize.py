@@ -2,119 +2,153 @@
 
 Packed arrays are flat runs of elements, cut into tiles. A block loads its tile four elements at a
 time, with adjacent threads on adjacent memory, and stores it the same way. Between the two the
-tile rests in shared memory, as three channels going in and four coming out do not line up. Other
-layouts, and the pixels after the last whole tile, take one thread for each pixel.
+tile rests in shared memory, as three channels going in and four coming out do not line up. In other
+layouts, and after the last whole tile, a thread takes a run of pixels.
 """
 
 import math
 from typing import TYPE_CHECKING, NamedTuple
 
-from kernels_cuda._arrays import DeviceArray
-from kernels_cuda._intrinsics import (
+from kernels_cuda import runtime
+from kernels_cuda.arrays import DeviceArray
+from kernels_cuda.common import ZERO
+from kernels_cuda.compiling import (
+    Block,
+    block_position,
+    fixed,
+    kernel,
+    thread_index,
+    thread_position,
+    tiles,
+)
+from kernels_cuda.elements import from_raw, load_run, size_of, store_run, to_raw
+from kernels_cuda.intrinsics import (
+    WIDEST_ACCESS,
     divide,
-    gather,
-    gather_quads,
-    scatter,
+    int_registers,
+    registers,
     shared_floats,
     store_vector,
 )
-from kernels_cuda._launch import Block, Vector, block_position, kernel, thread_position
-from kernels_cuda._pixels import ZERO, Image, describe, locate
-from kernels_cuda._toolkit import cuda, device
-from refimpl.backend import Call, Fault
+from kernels_cuda.language import Ints, Vector, device, step, unrolled
+from kernels_cuda.pixels import ALPHA, MAX_GROUP, SLOTS, Image, describe, read_pixels, write_pixels
+from kernels_cuda.toolkit import cuda
+from kernels_cuda.views import View
+from refimpl.backend import Call, Pixels
 
 if TYPE_CHECKING:
     from lumagrid._operators.normalize import Normalization
 
 _THREADS = 256
-_TILE_PIXELS = 4 * _THREADS  # Three quads of input for each thread.
-_tile_memory = shared_floats(3 * _TILE_PIXELS)
+_COLOURS, _QUAD = 3, 4
+_TILE_PIXELS = _QUAD * _THREADS  # Three quads of input for each thread.
+_THREAD_ELEMENTS = _COLOURS * _QUAD
+_RUN_SLOTS = MAX_GROUP * SLOTS
 
 
-class _Scaling(NamedTuple):
+class _Colours(NamedTuple):
+    red: float
+    green: float
+    blue: float
+
+
+class _Job(NamedTuple):
+    image: Image
+    out: Image
     input_scale: float
-    red_mean: float
-    green_mean: float
-    blue_mean: float
-    red_gain: float
-    green_gain: float
-    blue_gain: float
+    means: _Colours
+    gains: _Colours
 
 
 def run(settings: "Normalization", call: Call[DeviceArray]) -> int:
-    image, out, gains = call.image.array, call.out.array, (1 / each for each in settings.std)
-    scaling = _Scaling(settings.scale_of(image.dtype), *settings.mean, *gains)
-    if image.has_aligned_quads() and out.has_aligned_quads():
-        pixels = math.prod(image.shape[:3])
-        image, out = image.reshape((1, 1, pixels, 3)), out.reshape((1, 1, pixels, out.shape[3]))
+    return runtime.run(plan_normalize, settings, call)
+
+
+def plan_normalize(plan: runtime.Plan, settings: "Normalization", call: Call[View]) -> None:
+    def job(image: View, out: View, run: int) -> _Job:
+        return _Job(
+            image=describe(Pixels(image), run),
+            out=describe(Pixels(out), run),
+            input_scale=settings.scale_of(image.dtype),
+            means=_Colours._make(settings.mean),
+            gains=_Colours._make(1 / each for each in settings.std),
+        )
+
+    image, out, longest = call.image.array, call.out.array, MAX_GROUP
+    if _has_aligned_quads(image) and _has_aligned_quads(out):
+        pixels, channels = math.prod(image.shape[:3]), out.shape[3]
+        image, out = image.reshape((1, 1, pixels, _COLOURS)), out.reshape((1, 1, pixels, channels))
         whole, rest = divmod(pixels, _TILE_PIXELS)
-        if whole:
-            _by_tile.launch(out.stream, (whole, 1, 1), describe(image), describe(out), scaling)
-        if not rest:
-            return Fault.NONE
-        image, out = image[:, :, -rest:], out[:, :, -rest:]
+        tile = job(image[:, :, :_TILE_PIXELS], out[:, :, :_TILE_PIXELS], 1)
+        tile_bytes = 4 * _COLOURS * _TILE_PIXELS
+        plan.launch(_by_tile, (whole, 1, 1), tile, fixed(channels), shared_bytes=tile_bytes)
+        image, out, longest = image[:, :, pixels - rest :], out[:, :, pixels - rest :], 1
     images, height, width, _ = image.shape
-    _by_pixel.cover(out.stream, (width, height, images), describe(image), describe(out), scaling)
-    return Fault.NONE
+    runs = job(image, out, longest)
+    count = max(runs.image.group, runs.out.group)
+    plan.cover(_by_run, (tiles(width, count), height, images), runs, fixed(int(count)))
+
+
+def _has_aligned_quads(array: View) -> bool:
+    return array.is_packed() and array.is_aligned(
+        min(_QUAD * array.dtype.itemsize, WIDEST_ACCESS), ()
+    )
 
 
 @device
-def _normalize(value: float, channel: int, scaling: _Scaling) -> float:
-    mean, gain = scaling.red_mean, scaling.red_gain
+def _normalize(job: _Job, value: float, channel: int) -> float:
+    mean, gain = job.means.red, job.gains.red
     if channel == 1:
-        mean, gain = scaling.green_mean, scaling.green_gain
+        mean, gain = job.means.green, job.gains.green
     elif channel == 2:
-        mean, gain = scaling.blue_mean, scaling.blue_gain
-    return (value * scaling.input_scale - mean) * gain
+        mean, gain = job.means.blue, job.gains.blue
+    return (value * job.input_scale - mean) * gain
 
 
 @device
-def _normalize_quad(values: Vector, quad: int, scaling: _Scaling) -> Vector:
+def _normalize_quad(job: _Job, raw: Ints, quad: int) -> Vector:
     """Quad number q starts at element 4q, and so in channel q mod 3."""
-    channel = divide(quad, 3)[1]
+    kind, channel = job.image.kind, divide(quad, _COLOURS)[1]
     return (
-        _normalize(values[0], channel, scaling),
-        _normalize(values[1], 0 if channel == 2 else channel + 1, scaling),
-        _normalize(values[2], 2 if channel == 0 else channel - 1, scaling),
-        _normalize(values[3], channel, scaling),
+        _normalize(job, from_raw(kind, raw[0]), channel),
+        _normalize(job, from_raw(kind, raw[1]), 0 if channel == 2 else channel + 1),
+        _normalize(job, from_raw(kind, raw[2]), 2 if channel == 0 else channel - 1),
+        _normalize(job, from_raw(kind, raw[3]), channel),
     )
 
 
 @kernel(_THREADS)
-def _by_tile(first: Block, image: Image, out: Image, scaling: _Scaling) -> None:
-    tile, thread = _tile_memory(), cuda.threadIdx.x
-    first_pixel = block_position(first)[0] * _TILE_PIXELS
-    start = locate(image, 0, 0, first_pixel) + 4 * thread * image.channel_stride
-    step = 4 * _THREADS * image.channel_stride
-    values = gather_quads(image.kind, (start, start + step, start + 2 * step))
-    second, third = thread + _THREADS, thread + 2 * _THREADS
-    store_vector(tile, thread, _normalize_quad(values[0:4], thread, scaling))
-    store_vector(tile, second, _normalize_quad(values[4:8], second, scaling))
-    store_vector(tile, third, _normalize_quad(values[8:12], third, scaling))
+@cuda.jit
+def _by_tile(first: Block, job: _Job, channels: int) -> None:
+    block, thread = block_position(first)[0], thread_index()[0]
+    tile, raw = shared_floats(), int_registers(_THREAD_ELEMENTS)
+    quad_bytes = _QUAD * size_of(job.image.kind)
+    source = step(job.image.address, block, _COLOURS * _THREADS * quad_bytes) + thread * quad_bytes
+    for turn in unrolled(_COLOURS):
+        load_run(job.image.kind, source + turn * _THREADS * quad_bytes, _QUAD, raw + turn * _QUAD)
+    for turn in unrolled(_COLOURS):
+        quad = thread + turn * _THREADS
+        store_vector(tile, quad, _normalize_quad(job, raw + turn * _QUAD, quad))
     cuda.syncthreads()
 
-    padded = out.channels == 4
-    for turn in range(out.channels):
-        quad = thread + turn * _THREADS
-        at = quad * (3 if padded else 4)
-        result = tile[at], tile[at + 1], tile[at + 2], ZERO if padded else tile[at + 3]
-        address = locate(out, 0, 0, first_pixel) + 4 * quad * out.channel_stride
-        scatter(out.kind, (address,), result)
+    quad_bytes, taken = _QUAD * size_of(job.out.kind), _COLOURS if channels == _QUAD else _QUAD
+    result = step(job.out.address, block, channels * _THREADS * quad_bytes) + thread * quad_bytes
+    for turn in unrolled(channels):
+        values = tile + (thread + turn * _THREADS) * taken
+        for i in unrolled(_QUAD):
+            raw[i] = to_raw(job.out.kind, values[i] if i < taken else ZERO)
+        store_run(job.out.kind, result + turn * _THREADS * quad_bytes, _QUAD, raw)
 
 
 @kernel(_THREADS)
-def _by_pixel(first: Block, image: Image, out: Image, scaling: _Scaling) -> None:
-    x, y, n = thread_position(first)
-    if x >= image.width:
-        return
-    pixel, step = locate(image, n, y, x), image.channel_stride
-    red, green, blue = gather(image.kind, (pixel, pixel + step, pixel + 2 * step))
-    colour = (
-        _normalize(red, 0, scaling),
-        _normalize(green, 1, scaling),
-        _normalize(blue, 2, scaling),
-    )
-    result, step = locate(out, n, y, x), out.channel_stride
-    scatter(out.kind, (result, result + step, result + 2 * step), colour)
-    if out.channels == 4:
-        scatter(out.kind, (result + 3 * step,), (ZERO,))
+@cuda.jit
+def _by_run(first: Block, job: _Job, count: int) -> None:
+    (thread, y, n), pixels = thread_position(first), registers(_RUN_SLOTS)
+    if thread * count < job.image.width:
+        read_pixels(job.image, n, y, thread * count, count, pixels)
+        for i in unrolled(count):
+            pixel = pixels + i * SLOTS
+            for channel in unrolled(_COLOURS):
+                pixel[channel] = _normalize(job, pixel[channel], channel)
+            pixel[ALPHA] = ZERO
+        write_pixels(job.out, n, y, thread * count, count, pixels)

@@ -13,10 +13,10 @@ from refimpl.bgu_solve import solve_ldlt
 if TYPE_CHECKING:
     from lumagrid._operators.bgu_fit import Fit
 
-_LUMA = (0.25, 0.5, 0.25)
-_TAPS = (1 / 64, 1 / 27, 1 / 8, 1.0, 1 / 8, 1 / 27, 1 / 64)
+LUMA = (0.25, 0.5, 0.25)
+TAPS = (1 / 64, 1 / 27, 1 / 8, 1.0, 1 / 8, 1 / 27, 1 / 64)
 # Per unit of weight. Just enough to settle the global fit of an image that lacks some colour.
-_GLOBAL_REGULARIZATION = 1e-9
+GLOBAL_REGULARIZATION = 1e-9
 
 
 def bgu_fit(
@@ -46,24 +46,24 @@ def bgu_fit(
     fallback = _identity(inputs, target.shape[-1])
     if prior == "global":
         total = moments.sum(axis=(0, 1))
-        fallback = _solve(total, fallback, _GLOBAL_REGULARIZATION * (total[inputs, inputs] + 1))
+        fallback = _solve(total, fallback, GLOBAL_REGULARIZATION * (total[inputs, inputs] + 1))
 
     bins = np.rint(depth_of(source, intensity_bins)).astype(np.intp)
     terms = moments.reshape(height, width, -1)
-    grid = _grid.blur(_grid.splat(terms, bins, cell_size, intensity_bins + 1, margin=3), _TAPS)
+    grid = _grid.blur(_grid.splat(terms, bins, cell_size, intensity_bins + 1, margin=3), TAPS)
     return _solve(grid.reshape(*grid.shape[:3], size, -1), fallback, regularization).swapaxes(3, 4)
 
 
 def depth_of(image: np.ndarray, intensity_bins: int) -> np.ndarray:
     """Where each pixel lies along the grid's axis of brightness."""
-    return clamp_unit(luma(image, _LUMA)) * np.float32(intensity_bins)
+    return clamp_unit(luma(image, LUMA)) * np.float32(intensity_bins)
 
 
 def _identity(inputs: int, outputs: int) -> np.ndarray:
     """The map (I + 1, O) that changes nothing. If the channels differ, each output is the luma."""
     if inputs == outputs:
         return np.eye(inputs + 1, outputs)
-    return np.outer([*_LUMA, 0] if inputs == 3 else [1, 0], np.ones(outputs))
+    return np.outer([*LUMA, 0] if inputs == 3 else [1, 0], np.ones(outputs))
 
 
 def _solve(moments: np.ndarray, fallback: np.ndarray, strength: float) -> np.ndarray:

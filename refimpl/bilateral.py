@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 __all__ = ["bilateral_filter"]
 
-_TAPS = (1.0, 4.0, 6.0, 4.0, 1.0)
+TAPS = (1.0, 4.0, 6.0, 4.0, 1.0)
 
 
 def bilateral_filter(
@@ -33,7 +33,7 @@ def bilateral_filter(
     nearest_bin = (z + np.float32(0.5)).astype(np.intp)
     grid = _grid.splat(terms, nearest_bin, sigma_spatial, int(bins_per_unit) + 2, margin=2)
 
-    grid = _grid.blur(grid, _TAPS)
+    grid = _grid.blur(grid, TAPS)
 
     # Slice: read the grid where each pixel lies, and divide the sums by the count.
     y, x = np.ogrid[:height, :width]

@@ -1,10 +1,12 @@
 """The place of the CUDA kernels: how arrays of each library get to a GPU, and back."""
 
 import sys
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kernels_cuda.errors import first_line, unusable_toolkit
 from lumagrid import _checks
 from lumagrid._arrays import is_instance, is_tensor, on_device, tensors
 from lumagrid._arrays.axes import Shape
@@ -13,8 +15,8 @@ from lumagrid._loading import load
 from refimpl.backend import BFLOAT16, TYPE_RANGES, BackendUnavailableError
 
 if TYPE_CHECKING:
-    from kernels_cuda._arrays import DeviceArray
-    from kernels_cuda._driver import Stream
+    from kernels_cuda.arrays import DeviceArray
+    from kernels_cuda.driver import Stream
 
 
 class Device(Host):
@@ -24,30 +26,15 @@ class Device(Host):
         super().__init__("cuda")
         self._image = image if on_device(image) else None
         self._others: list[Stream] = []  # The streams of arguments, where they are not ours.
-        try:
-            self._driver, self._arrays = load("kernels_cuda._driver"), load("kernels_cuda._arrays")
-        except ImportError as error:
-            raise BackendUnavailableError(
-                f"the cuda back end needs numba-cuda ({error}): pip install 'lumagrid[cuda]'"
-            ) from error
-        try:
-            self._driver.start()
-            self._stream = self._stream_of(self._image)
-        except (RuntimeError, OSError) as error:
-            raise BackendUnavailableError(
-                "the cuda back end needs an NVIDIA GPU, its driver and the CUDA toolkit "
-                f"({str(error).splitlines()[0]}): check that nvidia-smi lists a GPU and that "
-                "'lumagrid[cuda]' is installed, or use backend='cpu'"
-            ) from error
+        self._driver, self._arrays = _back_end()
+        self._stream = self._stream_of(self._image)
 
     def take(self, name: str, array: Any) -> "DeviceArray":
         if isinstance(array, self._arrays.DeviceArray):  # An earlier step of this call made it.
             return array
         if on_device(array):
             return self._borrow(name, array)
-        pixels = super().take(name, array)
-        # The upload reads page-locked memory late. Only a call on host arrays waits for it anyway.
-        return self._arrays.upload(self._stream, pixels if self._image is None else pixels.copy())
+        return self._arrays.upload(self._stream, super().take(name, array))
 
     def take_out(self, out: Any) -> "DeviceArray":
         if on_device(out) != (self._image is not None):
@@ -70,7 +57,7 @@ class Device(Host):
                 owner = sys.modules["cupy"].empty(shape, dtype)
         else:
             with self._stream.gpu.current():
-                toolkit = load("kernels_cuda._toolkit")
+                toolkit = load("kernels_cuda.toolkit")
                 owner = toolkit.numba_array(shape, dtype, image, self._stream.handle)
         return self._view("out", owner)
 
@@ -86,7 +73,8 @@ class Device(Host):
 
     def deliver(self, result: "DeviceArray", out: Any) -> Any:
         for other in self._others:
-            other.wait_for(self._stream)
+            with other.gpu.current():
+                other.wait_for(self._stream)
         if self._image is not None:
             return result.owner if out is None else out
         pixels = result.to_host()
@@ -110,7 +98,8 @@ class Device(Host):
                 f"{self._stream.gpu.ordinal}: put all arrays on one"
             )
         if view.nbytes and theirs.handle != self._stream.handle:
-            self._stream.wait_for(theirs)
+            with theirs.gpu.current():
+                self._stream.wait_for(theirs)
             self._others.append(theirs)
         return view
 
@@ -124,22 +113,41 @@ class Device(Host):
             dtype = np.dtype(interface["typestr"])
             address, shape = interface["data"][0], tuple(interface["shape"])
             strides = tuple(interface.get("strides") or self._arrays.packed_strides(shape, dtype))
-        return self._arrays.DeviceArray(self._stream, array, address, shape, strides, dtype)
+        return self._arrays.DeviceArray(address, shape, strides, dtype, self._stream, array)
 
     def _stream_of(self, array: Any) -> "Stream":
         """The stream on which an array's library would itself queue work on it."""
         if array is None:
-            return self._driver.Stream(self._driver.ordinal_of(0), 0)
+            return self._driver.Stream(self._driver.gpu(self._driver.ordinal_of(0)), 0)
         if is_tensor(array):
             stream = sys.modules["torch"].cuda.current_stream(array.device)
-            return self._driver.Stream(array.device.index, stream.cuda_stream, stream)
+            return self._driver.Stream(
+                self._driver.gpu(array.device.index), stream.cuda_stream, stream
+            )
         if _is_cupy(array):
             with array.device:
                 stream = sys.modules["cupy"].cuda.get_current_stream()
-            return self._driver.Stream(array.device.id, stream.ptr, stream)
+            return self._driver.Stream(self._driver.gpu(array.device.id), stream.ptr, stream)
         interface = array.__cuda_array_interface__
         ordinal = self._driver.ordinal_of(interface["data"][0])
-        return self._driver.Stream(ordinal, interface.get("stream") or 0, array)
+        return self._driver.Stream(self._driver.gpu(ordinal), interface.get("stream") or 0, array)
+
+
+@cache
+def _back_end() -> tuple[Any, Any]:
+    """The modules of the driver and of arrays, or an error that says what is missing."""
+    try:
+        driver, arrays = load("kernels_cuda.driver"), load("kernels_cuda.arrays")
+    except Exception as error:  # Packages that do not suit each other can raise anything.
+        raise unusable_toolkit(error) from error
+    try:
+        driver.start()
+    except (RuntimeError, OSError) as error:
+        raise BackendUnavailableError(
+            f"the cuda back end needs an NVIDIA GPU and its driver ({first_line(error)}): check "
+            "that nvidia-smi lists a GPU, or use backend='cpu'"
+        ) from error
+    return driver, arrays
 
 
 def _is_cupy(array: Any) -> bool:

@@ -10,7 +10,7 @@ from lumagrid._arrays.axes import Axes, ChannelAxis, Shape
 from refimpl.backend import TYPE_RANGES, UNIT, Range, Run, colours_of
 
 if TYPE_CHECKING:
-    from kernels_cuda._arrays import DeviceArray
+    from kernels_cuda.arrays import DeviceArray
 
 # To a type checker, a NumPy array in gives a NumPy array out. Other libraries are optional.
 Image = TypeVar("Image", np.ndarray, Any)

@@ -2,22 +2,26 @@
 
 import importlib
 import pkgutil
-import re
+import tempfile
 import zlib
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
-from types import SimpleNamespace
+from pathlib import Path
 from unittest import mock
 
 import pytest
 
+from bench.gpu_arrays import Foreign, resident
+
+__all__ = ["Foreign", "all_kernels", "cuda_device", "fetch", "has_gpu", "on_the_host", "resident"]
+
 
 @cache
 def has_gpu():
-    from kernels_cuda import _driver
+    from kernels_cuda import driver
 
     try:
-        _driver.call("cuInit", 0)
+        driver.call("cuInit", 0)
     except (RuntimeError, OSError):
         return False
     return True
@@ -30,29 +34,6 @@ def _host_driver():
     return HostDriver()
 
 
-class Foreign:
-    """A device array of a library that lumagrid knows only by the CUDA array interface."""
-
-    def __init__(self, array, stream=None):
-        self.array = array
-        self.__cuda_array_interface__ = {
-            "version": 3,
-            "shape": array.shape,
-            "strides": array.strides,
-            "typestr": array.dtype.str,
-            "data": (array.address, False),
-            "stream": stream,
-        }
-
-
-def resident(pixels, stream=None):
-    """A copy of a NumPy array on the device."""
-    from kernels_cuda import _arrays, _driver
-
-    _driver.start()
-    return Foreign(_arrays.upload(_driver.Stream(0, stream or 0), pixels), stream)
-
-
 def fetch(array):
     """A copy of a device array in main memory."""
     return array.array.to_host() if isinstance(array, Foreign) else array.copy_to_host()
@@ -60,57 +41,71 @@ def fetch(array):
 
 def all_kernels():
     import kernels_cuda
-    from kernels_cuda._launch import KERNELS
+    from kernels_cuda.compiling import KERNELS
 
     for module in pkgutil.iter_modules(kernels_cuda.__path__, "kernels_cuda."):
         importlib.import_module(module.name)
     return KERNELS
 
 
+@cache
+def _host_cache_folder():
+    """Code for this processor is cached as cubins are, but apart from them."""
+    import llvmlite.binding as llvm
+
+    from kernels_cuda import toolkit
+    from tests.cuda import host_code
+
+    processor = llvm.get_host_cpu_name() + llvm.get_host_cpu_features().flatten()
+    digest = zlib.crc32(Path(host_code.__file__).read_bytes() + processor.encode())
+    folder = (toolkit.cache_folder() or Path(tempfile.mkdtemp())) / f"host-{digest:08x}"
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
 @contextmanager
-def _on_the_host(host):
-    """Put `host` in the driver's place, and keep the IR of whatever is compiled meanwhile."""
-    from numba.cuda.cudadrv import nvvm
+def on_the_host(host, folder):
+    """Put `host` in the driver's place, and have kernels compiled for it and cached in `folder`."""
+    from kernels_cuda import arrays, driver, toolkit
+    from tests.cuda.host_code import compile_for_host
 
-    from kernels_cuda import _arrays, _driver, _toolkit
-    from tests.cuda.host_driver import CAPABILITY
-
-    compile_ir = nvvm.compile_ir
-
-    def compile_and_keep(modules, **options):
-        ptx = compile_ir(modules, **options)
-        host.sources[re.search(r"\.entry\s+([\w$]+)", ptx.decode())[1]] = modules
-        return ptx
+    def assemble(modules, capability):
+        return toolkit.Binary(ptx="", cubin=compile_for_host(modules), report="")
 
     def numba_array(shape, dtype, like, stream):
-        return Foreign(_arrays.empty(_driver.Stream(0, stream), shape, dtype), stream)
+        return Foreign(arrays.empty(driver.Stream(driver.gpu(0), stream), shape, dtype), stream)
 
-    gpu = SimpleNamespace(compute_capability=CAPABILITY)
-    with ExitStack() as stack:
-        stack.enter_context(mock.patch.object(_driver, "driver", host))
-        stack.enter_context(mock.patch.object(_toolkit, "numba_array", numba_array))
-        stack.enter_context(mock.patch.object(nvvm, "compile_ir", compile_and_keep))
-        stack.enter_context(
-            mock.patch("numba.cuda.dispatcher.get_current_device", return_value=gpu)
-        )
-        # Memory that a traceback keeps alive may be freed after the real driver is back in place.
-        stack.enter_context(
-            mock.patch.object(_driver, "_free", lambda _, at: host._MemFreeAsync(at, None))
-        )
-        stack.callback(_driver.start.cache_clear)
-        yield
+    def free(stream, address, free_now=driver._free):
+        """Memory that a traceback keeps alive may be freed after the real driver is back."""
+        with mock.patch.object(driver, "bindings", host):
+            free_now(stream, address)
+
+    with (
+        mock.patch.multiple(driver, bindings=host, _free=free),
+        mock.patch.multiple(
+            toolkit, assemble=assemble, numba_array=numba_array, cache_folder=lambda: folder
+        ),
+    ):
+        try:
+            yield
+        finally:
+            driver.start.cache_clear()
 
 
 @pytest.fixture
-def cuda_device(request):
+def cuda_device(request, monkeypatch):
     """None on a GPU. Without one, the `HostDriver` that stands in for it during this test."""
+    from kernels_cuda import runtime
+
+    # Each test keeps to one order and one kind of scratch memory, and about half get each.
+    choice = zlib.crc32(request.node.name.encode())
+    monkeypatch.setattr(runtime, "PACK_SCRATCH", bool(choice & 2))
+    runtime.forget_plans()
     if has_gpu():
         yield None
         return
     host = _host_driver()
-    # Each test keeps to one order, and about half of them get each.
-    host.reverse = bool(zlib.crc32(request.node.name.encode()) & 1)
-    host.log, host.overrun = [], False
-    with _on_the_host(host):
+    host.reverse, host.log, host.calls, host.overrun = bool(choice & 1), [], [], False
+    with on_the_host(host, _host_cache_folder()):
         yield host
     assert not host.overrun, "a kernel wrote outside an allocation"

@@ -9,6 +9,7 @@ import itertools
 import math
 import mmap
 import threading
+from functools import partial
 from types import SimpleNamespace
 
 from cuda.bindings import driver
@@ -16,12 +17,14 @@ from cuda.bindings import driver
 from tests.cuda.host_code import DIVERGENT_BARRIER, MISALIGNED, HostKernel
 
 CAPABILITY = (7, 5)
+FIRST_OWN_STREAM = 1000  # The handles of the streams that lumagrid creates start here.
 _POISON = 0xFF
 _ALIGNMENT = 16
 _CONTEXT = 0xC0
-_STATIC_SHARED_BYTES = 48 * 1024
+_SHARED_BYTES = 48 * 1024
+_RELAXED = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 _FAULTS = {
-    DIVERGENT_BARRIER: "threads of a block stopped at different barriers",
+    DIVERGENT_BARRIER: "threads stopped at different barriers or shuffles",
     MISALIGNED: "a kernel made a misaligned access",
 }
 _mprotect = ctypes.CDLL(None).mprotect
@@ -41,6 +44,9 @@ class Guarded:
             assert _mprotect(guard, page, 0) == 0
         self.address = self._start + (0 if at_start else (self._room - size) & -_ALIGNMENT)
 
+    def poison(self):
+        ctypes.memset(self.address, _POISON, self.size)
+
     def surroundings_are_intact(self):
         end = self.address + self.size
         before = ctypes.string_at(self._start, self.address - self._start)
@@ -49,15 +55,20 @@ class Guarded:
 
 
 class HostDriver:
-    """The functions of `cuda.bindings.driver` that lumagrid calls: `_Init` is `cuInit`."""
+    """The functions of `cuda.bindings.driver` that lumagrid calls: `_Init` is `cuInit`.
+
+    Work is done when it is queued, except on a stream between `begin_capture` and `end_capture`.
+    """
 
     def __init__(self):
-        self.sources = {}  # The IR of each kernel, by its entry point.
         self.reverse = False  # The order of threads and blocks, and the side of the guard pages.
         self.log = []  # (what, stream), for everything that was queued.
+        self.calls = []  # The name of every function that was called.
         self.allocations = {}
         self.overrun = False
-        self._kernels = {}
+        self._captures = {}  # For each stream that is being captured, the launches so far.
+        self._host_memory = []
+        self._streams = itertools.count(FIRST_OWN_STREAM)
         self._thread = threading.local()
         self._lock = threading.RLock()
 
@@ -70,12 +81,21 @@ class HostDriver:
             with self._lock:
                 needs_context = not name.startswith(("cuInit", "cuDevice", "cuCtx", "cuPointer"))
                 assert self._depth() or not needs_context, f"{name} has no current context"
+                self.calls.append(name)
                 result = function(*arguments)
             if isinstance(result, driver.CUresult):
                 return result, None
             return (driver.CUresult.CUDA_SUCCESS, *([] if result is None else [result]))
 
         return call
+
+    def begin_capture(self, stream):
+        self._captures[stream] = []
+
+    def end_capture(self, stream):
+        """A function that replays the stream's launches, with the parameters that they had."""
+        launches = self._captures.pop(stream)
+        return lambda: [launch() for launch in launches]
 
     def _depth(self):
         return getattr(self._thread, "depth", 0)
@@ -84,10 +104,17 @@ class HostDriver:
         inside = (0 <= address - at <= m.size - size for at, m in self.allocations.copy().items())
         assert any(inside), "a copy reaches outside its allocation"
 
+    def _require_no_capture(self):
+        """A capture forbids calls that take effect at once, unless the thread allows them."""
+        assert not self._captures or getattr(self._thread, "mode", None) == _RELAXED
+
     def _nothing(self, *arguments):
         return None
 
-    _Init = _MemPoolSetAttribute = _EventDestroy = _nothing
+    _Init = _MemPoolSetAttribute = _nothing
+
+    def _DeviceGetCount(self):
+        return 1
 
     def _DeviceGet(self, ordinal):
         return ordinal
@@ -107,52 +134,73 @@ class HostDriver:
     def _CtxGetCurrent(self):
         return _CONTEXT if self._depth() else 0
 
-    def _CtxGetDevice(self):
-        return 0
-
-    def _PointerGetAttribute(self, attribute, address):
-        self._require(address, 1)
-        return 0
+    def _ThreadExchangeStreamCaptureMode(self, mode):
+        earlier, self._thread.mode = getattr(self._thread, "mode", "global"), mode
+        return earlier
 
     def _MemPoolCreate(self, properties):
+        self._require_no_capture()
         return properties
+
+    def _MemHostAlloc(self, size, flags):
+        self._require_no_capture()
+        self._host_memory.append(Guarded(size, at_start=False))
+        return self._host_memory[-1].address
 
     def _MemAllocFromPoolAsync(self, size, pool, stream):
         if size > 2**33:
             return driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
         memory = Guarded(size, self.reverse)
+        memory.is_captured = stream in self._captures
+        if not memory.is_captured:
+            self._require_no_capture()
         self.allocations[memory.address] = memory
         self.log.append(("allocate", stream))
         return memory.address
 
     def _MemFreeAsync(self, address, stream):
-        self.overrun |= not self.allocations.pop(address).surroundings_are_intact()
+        memory = self.allocations.pop(address)
+        self.overrun |= not memory.surroundings_are_intact()
+        self.log.append(("free", stream))
+        if stream in self._captures:  # The graph keeps its memory, but not what that holds.
+            assert memory.is_captured, "a graph can only free its own memory"
+            self._captures[stream].append(memory.poison)
+        else:
+            self._require_no_capture()
+
+    def _copy(self, what, destination, source, size, stream):
+        assert stream not in self._captures, "a graph would repeat this copy at every replay"
+        self.log.append((what, stream))
+        ctypes.memmove(destination, source, size)
+
+    def _MemcpyHtoDAsync(self, destination, source, size, stream):
+        self._require(destination, size)
+        self._copy("upload", destination, source, size, stream)
+
+    def _MemcpyDtoHAsync(self, destination, source, size, stream):
+        self._require(source, size)
+        self._copy("download", destination, source, size, stream)
+
+    def _MemcpyDtoDAsync(self, destination, source, size, stream):
+        self._require(source, size)
+        self._require(destination, size)
+        self._copy("copy", destination, source, size, stream)
 
     def _MemsetD8Async(self, address, value, size, stream):
         self._require(address, size)
         self.log.append(("clear", stream))
         ctypes.memset(address, value, size)
 
-    def _MemcpyHtoDAsync(self, destination, source, size, stream):
-        self._require(destination, size)
-        self.log.append(("upload", stream))
-        ctypes.memmove(destination, source, size)
+    def _StreamCreate(self, flags):
+        return next(self._streams)
 
-    def _MemcpyDtoHAsync(self, destination, source, size, stream):
-        self._require(source, size)
-        self.log.append(("download", stream))
-        ctypes.memmove(destination, source, size)
-
-    def _MemcpyDtoDAsync(self, destination, source, size, stream):
-        self._require(source, size)
-        self._require(destination, size)
-        self.log.append(("copy", stream))
-        ctypes.memmove(destination, source, size)
-
-    def _EventElapsedTime(self, start, end):
-        return math.nan  # Nothing here says how long a GPU would take.
+    def _StreamIsCapturing(self, stream):
+        return int(stream in self._captures)
 
     def _StreamSynchronize(self, stream):
+        if stream in self._captures:
+            return driver.CUresult.CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
+        self._require_no_capture()
         self.log.append(("synchronize", stream))
 
     def _EventCreate(self, flags):
@@ -161,39 +209,44 @@ class HostDriver:
     def _EventRecord(self, event, stream):
         event.stream = stream
 
+    def _EventElapsedTime(self, start, end):
+        return math.nan  # Nothing here says how long a GPU would take.
+
     def _StreamWaitEvent(self, stream, event, flags):
         self.log.append((f"wait for {event.stream}", stream))
 
     def _ModuleLoadData(self, image):
-        assert image.startswith(b"\x7fELF")
-        return image
+        self._require_no_capture()
+        return HostKernel(image)
 
     def _ModuleGetFunction(self, module, name):
-        assert name in module
-        if name not in self._kernels:
-            self._kernels[name] = HostKernel(self.sources[name.decode()], name.decode())
-        return self._kernels[name]
+        return module
 
     def _LaunchKernel(self, kernel, *arguments):
-        grid, block, (_, stream, parameters, _) = arguments[:3], arguments[3:6], arguments[6:]
-        threads = math.prod(block)
+        grid, block, (shared_bytes, stream, pointers, _) = (
+            arguments[:3],
+            arguments[3:6],
+            arguments[6:],
+        )
         assert min(grid + block) >= 1
         assert max(grid[1:]) <= 65535
-        assert threads <= 1024
-        assert sum(kernel.shared_sizes) <= _STATIC_SHARED_BYTES
+        assert math.prod(block) <= kernel.most_threads <= 1024
+        assert shared_bytes <= _SHARED_BYTES
         self.log.append(("launch", stream))
-        shared = [Guarded(size, self.reverse) for size in kernel.shared_sizes]
-        for cell, memory in zip(kernel.shared, shared, strict=True):
-            cell.value = memory.address
-        kernel.registers[6:9], kernel.faults.value = block, 0
+        launch = partial(self._run, kernel, grid, block, shared_bytes, kernel.keep(pointers))
+        if stream in self._captures:
+            self._captures[stream].append(launch)
+        else:
+            launch()
 
-        order = slice(None, None, -1 if self.reverse else 1)
+    def _run(self, kernel, grid, block, shared_bytes, parameters):
+        shared = Guarded(shared_bytes, self.reverse)
+        kernel.registers[6:9], kernel.faults.value, kernel.shared.value = block, 0, shared.address
+        order, threads = slice(None, None, -1 if self.reverse else 1), math.prod(block)
         for position in itertools.product(*(range(extent)[order] for extent in grid)):
             kernel.registers[3:6] = position
-            for memory in shared:
-                ctypes.memset(memory.address, _POISON, memory.size)
-            waiting = kernel.run_phase(parameters, threads, block[0], self.reverse, False)
-            while waiting:
-                waiting = kernel.run_phase(parameters, threads, block[0], self.reverse, True)
-        assert not kernel.faults.value, _FAULTS[kernel.faults.value]
-        assert all(memory.surroundings_are_intact() for memory in shared), "shared memory overrun"
+            if shared_bytes:
+                shared.poison()
+            kernel.run_block(parameters, threads, block[0], self.reverse)
+            assert not kernel.faults.value, _FAULTS[kernel.faults.value]
+        assert shared.surroundings_are_intact(), "shared memory overrun"

@@ -109,20 +109,20 @@ def test_an_allocation_too_large_for_the_gpu_raises():
 @pytest.mark.parametrize("name", ["blur-wide", "bilateral", "laplacian", "tone-map", "bgu"])
 def test_any_allocation_may_fail(monkeypatch, name):
     """Each in turn: the call raises and leaves `out` alone, until at last it has all it needs."""
-    from kernels_cuda import _driver
+    from kernels_cuda import driver
 
     operator, image = OPERATORS[name], noise(9, 12)
-    out, allocate = np.zeros_like(image), _driver.driver.cuMemAllocFromPoolAsync
+    out, allocate = np.zeros_like(image), driver.bindings.cuMemAllocFromPoolAsync
 
     def attempt(allowed):
         turns = iter(range(allowed))
 
         def allocate_or_fail(*arguments):
             if next(turns, None) is None:
-                return _driver.driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY, None
+                return driver.bindings.CUresult.CUDA_ERROR_OUT_OF_MEMORY, None
             return allocate(*arguments)
 
-        monkeypatch.setattr(_driver.driver, "cuMemAllocFromPoolAsync", allocate_or_fail)
+        monkeypatch.setattr(driver.bindings, "cuMemAllocFromPoolAsync", allocate_or_fail)
         try:
             return operator(image, backend="cuda", out=out)
         except MemoryError:
@@ -147,12 +147,12 @@ except lg.BackendUnavailableError as error:
 
 def test_without_a_gpu_the_error_says_what_is_missing():
     message = run_python(NO_CUDA.format(""), CUDA_VISIBLE_DEVICES="")
-    assert "needs an NVIDIA GPU, its driver" in message
+    assert "needs an NVIDIA GPU and its driver" in message
     assert "backend='cpu'" in message
 
 
 def test_without_the_extra_the_error_names_it():
-    assert "pip install 'lumagrid[cuda]'" in run_python(
+    assert "pip install --upgrade 'lumagrid[cuda13]'" in run_python(
         NO_CUDA.format("sys.modules['cuda'] = None")
     )
 
@@ -162,10 +162,7 @@ def test_kernels_compile_without_row_stack():
     code = """
 import numpy as np, numba.np.arrayobj, scipy.linalg
 vars(np).pop("row_stack", None)
-from unittest import mock
-from kernels_cuda._arrays import _copy
-with mock.patch("numba.cuda.dispatcher.get_current_device") as device:
-    device().compute_capability = (7, 5)
-    print(_copy.compile((7, 5)).cubin[1:4].decode(), hasattr(np, "row_stack"))
+from kernels_cuda.copying import _clear
+print(_clear.compile((None,) * 4, (7, 5)).cubin[1:4].decode(), hasattr(np, "row_stack"))
 """
     assert run_python(code).split() == ["ELF", "False"]

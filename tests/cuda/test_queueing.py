@@ -13,6 +13,7 @@ from bench import gpu_timings
 from bench.images import noise
 from bench.operators import OPERATORS
 from tests.cuda.fixtures import Foreign, has_gpu, resident
+from tests.cuda.host_driver import FIRST_OWN_STREAM
 
 pytestmark = pytest.mark.cuda
 
@@ -26,14 +27,20 @@ def host(cuda_device):
     return cuda_device
 
 
+def work(host):
+    """The log without its frees, which come whenever an array dies."""
+    return [entry for entry in host.log if entry[0] != "free"]
+
+
 @pytest.mark.parametrize("name", ["blur", "blur-wide", "bilateral-joint", "laplacian", "bgu"])
 def test_work_is_queued_on_the_images_stream_without_waiting(host, name):
     options = {} if name.startswith("blur") else {"check_values": False}
     call = OPERATORS[name].bind(noise(9, 12), wrap=lambda a: resident(a, OURS), **options)
     host.log.clear()
     result = call()
-    assert {stream for _, stream in host.log} == {OURS}
-    assert {"launch"} <= {what for what, _ in host.log} <= {"allocate", "clear", "upload", "launch"}
+    theirs = [entry for entry in host.log if entry[1] < FIRST_OWN_STREAM]
+    assert {stream for _, stream in theirs} == {OURS}
+    assert {"launch"} <= {what for what, _ in theirs} <= {"allocate", "free", "launch"}
     assert result.__cuda_array_interface__["stream"] == OURS
 
 
@@ -42,7 +49,7 @@ def test_another_stream_is_waited_for_and_then_waits(host):
     host.log.clear()
     lg.bilateral_filter(image, guide=guide)
     assert host.log[0] == (f"wait for {THEIRS}", OURS)
-    assert host.log[-1] == (f"wait for {OURS}", THEIRS)
+    assert work(host)[-1] == (f"wait for {OURS}", THEIRS)
 
 
 @pytest.mark.parametrize("name", OPERATORS)
@@ -110,7 +117,7 @@ def test_imitations_of_libraries_get_their_own_kind_on_their_stream(
     image = noise(9, 12, 3, "uint16")
     result = lg.box_blur(kind(image))
     assert type(result) is kind
-    assert host.log[-1] == ("launch", OURS)
+    assert work(host)[-1] == ("launch", OURS)
     assert np.array_equal(result.array.to_host(), lg.box_blur(image, backend="reference"))
 
 

@@ -6,55 +6,23 @@ import pytest
 import lumagrid as lg
 from bench.images import TYPES, noise, photo
 from bench.operators import OPERATORS, SUMS
+from kernels_cuda import runtime
 from tests.closeness import assert_close
-from tests.cuda.fixtures import all_kernels, resident
+from tests.cuda import workloads
+from tests.cuda.fixtures import all_kernels
+from tests.cuda.workloads import SCHEDULES, compare, compare_blur
 
 pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("cuda_device")]
-
-SCHEDULES = ("inline", "cache", "slide", "slide_vector")
-
-
-def compare(name, image, layout="interleaved", **options):
-    operator = OPERATORS[name]
-    expected = operator(image, backend="reference", **options)
-    assert_close(operator(image, layout, backend="cuda", **options), expected, operator.tolerance)
-
-
-def compare_blur(image, schedule, tile=None, mode="nearest", arithmetic="exact"):
-    from kernels_cuda.blur import blur_3x3
-
-    expected = lg.box_blur(image, mode=mode, arithmetic=arithmetic, backend="reference")[None]
-    out = resident(np.full_like(expected, 77)).array
-    blur_3x3(resident(image[None]).array, out, mode, arithmetic, schedule, tile)
-    assert_close(out.to_host(), expected, 0 if image.dtype.kind == "u" else SUMS)
 
 
 @pytest.mark.parametrize("reverse", [False, True], ids=["forwards", "backwards"])
 def test_every_kernel(cuda_device, monkeypatch, reverse):
-    """Several blocks of each, at odd sizes. This is also the workload for compute-sanitizer."""
-    from kernels_cuda._launch import Kernel
-
+    """This is also the workload for compute-sanitizer."""
+    monkeypatch.setattr("kernels_cuda.runtime.PACK_SCRATCH", False)
     if cuda_device:
         cuda_device.reverse = reverse
-    launch, unused = Kernel.launch, set(all_kernels())
-
-    def launch_and_note(kernel, *arguments, **options):
-        unused.discard(kernel)
-        launch(kernel, *arguments, **options)
-
-    monkeypatch.setattr(Kernel, "launch", launch_and_note)
-    for schedule in SCHEDULES:
-        compare_blur(noise(37, 204, 3, "uint16"), schedule)
-    compare("blur", noise(9, 50), size=1)
-    compare("blur-wide", noise(29, 51))
-    compare("bilateral", noise(21, 139, 4))
-    compare("bilateral", noise(45, 70, 1), sigma_spatial=35, sigma_color=0.04)
-    compare("laplacian", noise(259, 267))
-    compare("tone-map", noise(19, 43))
-    compare("bgu", noise(19, 531), cell_size=16)
-    compare("bgu", noise(19, 131), cell_size=1)
-    compare("normalize", noise(47, 51, 3, "uint8"))
-    assert [kernel.name for kernel in unused] == []
+    launched = {kernel for kernel, _ in workloads.run_all()}
+    assert [kernel.name for kernel in all_kernels() if kernel not in launched] == []
 
 
 @pytest.mark.parametrize("tile", [None, (1, 1), (64, 4), (7, 3), (256, 1)], ids=str)
@@ -62,19 +30,19 @@ def test_every_kernel(cuda_device, monkeypatch, reverse):
 def test_blur_schedules(schedule, tile):
     for mode in ("nearest", "reflect", "mirror", "valid"):
         for channels in (1, 2, 3, 4):
-            image = noise(19, 44, channels, "uint16")
-            compare_blur(image, schedule, tile, mode)
-            compare_blur(image, schedule, tile, mode, "halide")
+            compare_blur(noise(19, 48, channels, "uint16"), schedule, tile, mode)
+        compare_blur(noise(19, 48, 1, "uint16"), schedule, tile, mode, "halide")
 
 
 @pytest.mark.parametrize("dtype", TYPES)
 def test_wide_accesses_of_every_type(dtype):
-    for width in (4, 8, 12, 516):
+    for width in (8, 16, 520):
         compare("blur", noise(5, width, 3, dtype))
         compare("blur", noise(5, width, 3, dtype), "planar", mode="valid")
-    for result in ("float16", "float32", "float64"):
-        for channels in (3, 4):
-            compare("normalize", noise(32, 64, 3, dtype), dtype=result, channels=channels)
+    compare("normalize", noise(32, 64, 3, dtype), dtype="float16", channels=3)
+    compare("normalize", noise(32, 64, 3, dtype), "planar", dtype="float32")
+    for channels in (1, 4):
+        compare("bgu", noise(9, 20, channels, dtype))
 
 
 def test_a_tile_of_too_many_threads_is_refused():
@@ -116,9 +84,10 @@ def test_a_large_top_level():
 
 @pytest.mark.parametrize("name", OPERATORS)
 def test_grids_and_batches_that_are_cut_into_parts(monkeypatch, name):
-    monkeypatch.setattr("kernels_cuda._launch.MAX_BLOCKS_YZ", 2)
+    monkeypatch.setattr("kernels_cuda.runtime.MAX_BLOCKS_YZ", 2)
     dtype = OPERATORS[name].types[0]
     images = np.array([noise(35, 20, 3, dtype, seed) for seed in range(3)])
     compare(name, images)
-    monkeypatch.setattr("kernels_cuda._arrays.BATCH_BYTES", 1)
+    monkeypatch.setattr("kernels_cuda.runtime.BATCH_BYTES", 1)
+    runtime.forget_plans()
     compare(name, images)

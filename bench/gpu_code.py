@@ -1,0 +1,131 @@
+"""What NVIDIA's compiler makes of the CUDA kernels for sm_90. This needs no GPU, and times nothing.
+
+Run `python -m bench.gpu_code`. An instruction count is static: each instruction of the machine
+code counts once, whether it is in a loop or in a branch that few threads take. For a kernel whose
+main path handles a fixed number of pixels, the count is also shown divided by that number.
+"""
+
+import importlib
+import re
+import struct
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+from unittest import mock
+
+import numpy as np
+
+from bench.operators import OPERATORS
+from kernels_cuda import runtime
+from kernels_cuda.toolkit import Binary
+from kernels_cuda.views import View
+from lumagrid._arrays.host import Host
+
+HOPPER = (9, 0)
+SIZE = (1536, 2560)
+_INSTRUCTION_BYTES, _OPCODE_MASK, _NO_OPERATION = 16, 0xFFF, 0x918
+_EXECUTABLE = 4  # A flag of an ELF section.
+
+
+class Case(NamedTuple):
+    operator: str  # A row of the table in bench/operators.py.
+    channels: int
+    dtype: str
+    main_kernel: str = ""
+    pixels: int = 0  # What one thread of that kernel handles in one pass through its code.
+    limit: int = 0  # In instructions a pixel.
+
+
+CASES = (
+    Case("bilateral", 1, "float32", "bilateral_slice.slice", pixels=16, limit=150),
+    Case("laplacian", 3, "uint16", "laplacian_up.recolour", pixels=8, limit=150),
+    Case("bgu-spec", 3, "float32", "bgu.slice", pixels=2, limit=200),
+    Case("blur-halide", 1, "uint16", "blur.slide", pixels=32, limit=30),
+    Case("blur", 1, "uint16", "blur.slide", pixels=32, limit=30),
+    Case("blur-wide", 1, "uint16"),
+    Case("bilateral", 3, "uint8", "bilateral_slice.slice", pixels=16),
+    Case("tone-map", 3, "float32"),
+    Case("normalize", 3, "uint8", "normalize.by_tile", pixels=4),
+)
+
+
+def launches_of(call: Callable[[], Any]) -> list[runtime.Launch]:
+    """What the CUDA back end would launch for a call on NumPy arrays, if they were on a GPU."""
+    launches: list[runtime.Launch] = []
+
+    def kernels(_: Host, operator: str) -> Any:
+        return importlib.import_module(f"kernels_cuda.{operator}").run
+
+    def plan_only(planner: runtime.Planner, settings: Any, call: Any) -> int:
+        views = {
+            name: each._replace(array=_view(each.array))
+            for name, each in call._asdict().items()
+            if hasattr(each, "array")
+        }
+        launches.extend(runtime.plan_call(planner, settings, call._replace(**views)).launches)
+        return 0
+
+    with mock.patch.object(Host, "kernels", kernels), mock.patch.object(runtime, "run", plan_only):
+        call()
+    return launches
+
+
+def binaries_of(case: Case, only: str = "") -> dict[str, Binary]:
+    """The first variant of each kernel that a case launches, with its values checked."""
+    image, first = np.zeros((*SIZE, case.channels), case.dtype), {}
+    for launch in launches_of(OPERATORS[case.operator].bind(image)):
+        if only in ("", launch.kernel.name):
+            first.setdefault(launch.kernel, launch.variant)
+    return {kernel.name: kernel.compile(variant, HOPPER) for kernel, variant in first.items()}
+
+
+def count_instructions(cubin: bytes) -> int:
+    """A cubin is an ELF file. Its code is padded at the end with instructions that do nothing."""
+    (table,), (entry_size, entries) = (
+        struct.unpack_from("<Q", cubin, 40),
+        struct.unpack_from("<HH", cubin, 58),
+    )
+    count = 0
+    for entry in range(table, table + entries * entry_size, entry_size):
+        flags, _, start, size = struct.unpack_from("<4Q", cubin, entry + 8)
+        if flags & _EXECUTABLE:
+            words = np.frombuffer(cubin, "<u2", size // 2, start)[:: _INSTRUCTION_BYTES // 2]
+            count += int(np.flatnonzero(words & _OPCODE_MASK != _NO_OPERATION)[-1]) + 1
+    return count
+
+
+def figure(report: str, what: str) -> int:
+    """The number before these words in the assembler's report."""
+    return sum(map(int, re.findall(rf"(\d+) {what}", report)))
+
+
+def rows() -> Iterator[str]:
+    for case in CASES:
+        for name, binary in binaries_of(case).items():
+            count, is_main = count_instructions(binary.cubin), name == case.main_kernel
+            cells = (
+                f"{case.operator}, {case.channels} × {case.dtype}",
+                f"`{name}`",
+                count,
+                f"{count / case.pixels:.0f}" if is_main else "",
+                (is_main and case.limit) or "",
+                figure(binary.report, "registers"),
+                figure(binary.report, "bytes (?:spill stores|stack frame)"),
+            )
+            yield f"| {' | '.join(map(str, cells))} |"
+
+
+def _view(array: np.ndarray) -> View:
+    return View(0, array.shape, array.strides, array.dtype)
+
+
+def main() -> None:
+    print(
+        "| Call | Kernel | Instructions | A pixel | Limit | Registers | Spills and stack, bytes |"
+    )
+    print("|---|---|---|---|---|---|---|")
+    for row in rows():
+        print(row, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""Calls that between them launch every kernel, with several blocks each, and check the results."""
+
+from functools import partial
+from unittest import mock
+
+import numpy as np
+
+import lumagrid as lg
+from bench.images import noise
+from bench.operators import OPERATORS, SUMS
+from tests.closeness import assert_close
+from tests.cuda.fixtures import resident
+
+SCHEDULES = ("inline", "cache", "slide", "slide_vector")
+
+
+def compare(name, image, layout="interleaved", **options):
+    operator = OPERATORS[name]
+    expected = operator(image, backend="reference", **options)
+    assert_close(operator(image, layout, backend="cuda", **options), expected, operator.tolerance)
+
+
+def compare_blur(image, schedule, tile=None, mode="nearest", arithmetic="exact"):
+    from kernels_cuda import blur, runtime
+
+    expected = lg.box_blur(image, mode=mode, arithmetic=arithmetic, backend="reference")[None]
+    source, out = resident(image[None]).array, resident(np.full_like(expected, 77)).array
+    settings = blur.Schedule(mode=mode, arithmetic=arithmetic, name=schedule, tile=tile)
+    runtime.run_on_arrays(out.stream, blur.plan_3x3, settings, source, out)
+    assert_close(out.to_host(), expected, SUMS if image.dtype.kind == "f" else 0)
+
+
+def noisy_night(height, width):
+    """An HDR image whose background is noise, so that the tone map meters the lit patch alone."""
+    image = np.abs(np.random.default_rng(0).normal(0, 1e-4, (height, width, 3))).astype(np.float32)
+    image[3:9, 5:17] = noise(6, 12)
+    return image
+
+
+# A new kernel needs a line here. Even widths take the variants with wide accesses.
+WORKLOADS = [
+    *[partial(compare_blur, noise(37, 208, 3, "uint16"), each) for each in SCHEDULES],
+    partial(compare, "blur", noise(9, 50), size=1),
+    partial(compare, "blur-wide", noise(29, 51), size=19),
+    partial(compare, "blur-wide", noise(29, 51, 1, "uint16"), size=5),
+    partial(compare, "bilateral", noise(70, 204, 1)),
+    partial(compare, "bilateral", noise(21, 139, 4, "uint8")),
+    partial(compare, "bilateral", noise(45, 70, 1), sigma_spatial=35, sigma_color=0.015),
+    partial(compare, "laplacian", noise(517, 530, 3, "uint16")),
+    partial(compare, "tone-map", noisy_night(39, 43)),
+    partial(compare, "bgu", noise(19, 532), cell_size=16),
+    partial(compare, "bgu", noise(19, 131), cell_size=1),
+    partial(compare, "normalize", noise(47, 51, 3, "uint8")),
+]
+
+
+def run_all():
+    """The kernels and variants that were launched."""
+    from kernels_cuda import compiling, runtime
+
+    load, launched = compiling.Kernel.load, {}
+
+    def load_and_note(kernel, gpu, variant):
+        launched[kernel, variant] = None
+        return load(kernel, gpu, variant)
+
+    runtime.forget_plans()
+    with mock.patch.object(compiling.Kernel, "load", load_and_note):
+        for workload in WORKLOADS:
+            workload()
+    return list(launched)
