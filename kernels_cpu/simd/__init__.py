@@ -24,6 +24,7 @@ from kernels_cpu.simd.core import LANES, Doubles, Floats, Ints, Pointer, Vector
 from kernels_cpu.simd.memory import (
     broadcast,
     iota,
+    keep_rolled,
     load,
     load_lanes,
     load_like,
@@ -62,6 +63,7 @@ __all__ = [
     "gather",
     "iota",
     "join",
+    "keep_rolled",
     "largest",
     "lerp",
     "load",

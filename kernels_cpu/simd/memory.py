@@ -112,3 +112,19 @@ def prefetch(_: Any, address: Any) -> Any:
         call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), line, for_reading, second_level, data)
 
     return types.void(types.intp), generate
+
+
+@intrinsic
+def keep_rolled(_: Any) -> Any:
+    """Stop LLVM from unrolling the loop that this is in. It emits no instruction.
+
+    In a loop that mostly runs once or twice, setting up the unrolled form costs more than it saves.
+    LLVM does not unroll a loop that holds assembly code, even if that is empty.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        # It touches no memory, and being "convergent" keeps it from being moved out of the loop.
+        nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "", side_effect=True)
+        builder.call(nothing, [], attrs=("readnone", "convergent"))
+
+    return types.void(), generate
