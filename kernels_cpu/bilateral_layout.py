@@ -39,9 +39,7 @@ class Job(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    pixels: (
-        Floats  # For each row of a block: the image's channels, then the guide's.
-    )
+    pixels: Floats  # For each row of a block: the image's channels, then the guide's.
     depths: Floats  # For each row of a block, a vector of places along the bins.
     # For the splat.
     columns_in_cell: Floats  # For each lane of a block, its column within its cell.

@@ -1,9 +1,9 @@
-"""The box blur. Size 3 is here, and the other sizes are in `blur_wide`.
+"""The box blur. Size 3 is here, and `blur_running` and `blur_wide` have the other sizes.
 
 A row of interleaved pixels is one flat line in which neighbours are `step` elements apart, and a
 planar image is a batch of grey ones. Threads take bands of rows. Each input row is summed along x
-once, and added to the two before it, kept in a ring. Sums stay in the narrowest type that
-holds them, so that the kernel keeps up with memory.
+once, and added to the sums of the two rows before it, which are kept in a ring. Sums stay in the
+narrowest type that holds them, so that the kernel keeps up with memory.
 """
 
 from functools import lru_cache
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numba import float32, int32, uint16
 
-from kernels_cpu import blur_wide
+from kernels_cpu import blur_running, blur_wide
 from kernels_cpu.borders import MODES, VALID, source_index
 from kernels_cpu.compiling import inline, routine
 from kernels_cpu.pixels import Image, in_place, is_interleaved, row_address
@@ -26,6 +26,7 @@ from kernels_cpu.simd import (
     Vector,
     convert,
     load_lanes,
+    load_like,
     narrow,
     pointer,
     prefetch,
@@ -37,8 +38,9 @@ from refimpl.backend import Call, Fault
 if TYPE_CHECKING:
     from lumagrid._operators.blur import Blur
 
-_SPAN = 2 * LANES  # Elements in a step: a full vector of 16-bit sums.
+_SPAN = 2 * LANES  # Elements that are taken at once: a full vector of 16-bit sums.
 _STRIP = 2048  # The ring stays in the first-level cache.
+_BAND = 16  # Rows. Each band sums two more than it writes.
 _EDGE_SLOTS = _STRIP + 2 * _SPAN  # Where the ring keeps elements that are taken one by one.
 _PITCH = padded(_EDGE_SLOTS + _STRIP)
 _SUM_TYPES = {"B": uint16, "H": int32, "h": int32}
@@ -57,6 +59,15 @@ class Scratch(NamedTuple):
     ring: Floats  # Or sums of any type that is no wider.
 
 
+class Window(NamedTuple):
+    """What one row of the result is made from."""
+
+    entering: Pointer  # The input's last row, placed so that each element lies under its result.
+    older: Pointer  # The sums along x of the first row. The last row's sums take their place.
+    newer: Pointer  # Those of the middle row.
+    out: Pointer
+
+
 def run(settings: "Blur", call: Call[np.ndarray]) -> int:
     box_blur(call.image.array, call.out.array, settings.size, settings.mode, settings.arithmetic)
     return Fault.NONE
@@ -68,6 +79,8 @@ def box_blur(image: np.ndarray, out: np.ndarray, size: int, mode: str, arithmeti
         for channel in range(channels):
             planes = image[..., channel, None], out[..., channel, None]
             box_blur(*planes, size, mode, arithmetic)
+    elif size != 3 and _suits_running_sums(image, out, size):
+        blur_running.box_blur(image, out, size, MODES[mode])
     elif size != 3:
         blur_wide.box_blur(image, out, size, MODES[mode])
     elif not is_interleaved(image):
@@ -78,7 +91,19 @@ def box_blur(image: np.ndarray, out: np.ndarray, size: int, mode: str, arithmeti
         out[...] = dense
     else:
         plan = _plan(images, out.shape[1], out.shape[2] * channels, image.dtype.char, arithmetic)
-        plan.run(Job(in_place(image), in_place(out), channels, MODES[mode]))
+        plan.run(Job(image=in_place(image), out=in_place(out), step=channels, mode=MODES[mode]))
+
+
+def _suits_running_sums(image: np.ndarray, out: np.ndarray, size: int) -> bool:
+    """They visit every copy of the edge that a window covers, so it must not dwarf the image."""
+    _, height, width, channels = image.shape
+    return (
+        size <= blur_running.LARGEST_IN_INT32.get(image.dtype.char, 0)
+        and size <= 2 * min(height, width) + 1
+        and channels <= blur_running.MOST_CHANNELS
+        and is_interleaved(image)
+        and is_interleaved(out)
+    )
 
 
 @lru_cache(maxsize=64)
@@ -86,54 +111,98 @@ def _plan(images: int, height: int, length: int, kind: str, arithmetic: str) -> 
     wraps = arithmetic == "halide"
     total = uint16 if wraps else _SUM_TYPES.get(kind, float32)
     constants = (STORAGE[kind], total, _HEADROOM if total == float32 else 1, int(wraps))
-    stage = Stage(height, length, _STRIP, band=16)
-    return Plan(_blur_tile, constants, images, Scratch(2 * _PITCH), stage)
+    stage = Stage(rows=height, columns=length, strip=_STRIP, band=_BAND)
+    return Plan(_blur_tile, constants, images, Scratch(ring=2 * _PITCH), stage)
 
 
 @routine
 def _blur_tile(
     job: Job, scratch: Scratch, tile: Tile, pixel: Any, total: Any, headroom: int, wraps: int
 ) -> int:
-    step, width, shift = job.step, job.image.width, 1 if job.mode == VALID else 0
-    # Elements from start to stop have both neighbours inside the row.
-    start = max(tile.left, (1 - shift) * step)
-    stop = min(tile.right, (width - 1 - shift) * step)
+    shift = 1 if job.mode == VALID else 0
+    # The interior runs from `start` to `stop`. Its elements have both neighbours inside the row.
+    start = max(tile.left, (1 - shift) * job.step)
+    stop = min(tile.right, (job.image.width - 1 - shift) * job.step)
     if stop - start < _SPAN:
         start = stop = tile.right
-    # Stores that straddle cache lines are slow, so steps are in phase with the result and the ring.
+    # Stores that straddle cache lines are slow, so vectors are counted from an aligned element.
     first_row = pointer(row_address(job.out, tile.image, tile.top), pixel)
     origin = start - address_of(first_row + start) // _size_of(first_row) % _SPAN
     older = pointer(address_of(scratch.ring), total)
     newer = older + _PITCH
     for y in range(tile.top - 2, tile.bottom):
         source_y = source_index(y + 1 + shift, job.image.height, job.mode)
-        row = pointer(row_address(job.image, tile.image, source_y), pixel) + shift * step
+        entering = pointer(row_address(job.image, tile.image, source_y), pixel) + shift * job.step
         # The first two rounds only fill the ring. What they write is replaced by the third.
         out = pointer(row_address(job.out, tile.image, max(y, tile.top)), pixel)
-        for slot in range(0, stop - origin if start < stop else 0, _SPAN):
-            x = min(max(origin + slot, start), stop - _SPAN)
-            for ahead in range(0, _SPAN, CACHE_LINE // _size_of(out)):
-                prefetch(address_of(row + x + ahead) + job.image.row_stride)
-                prefetch(address_of(out + x + ahead) + job.out.row_stride)
-            a, b, c = row + x + -step, row + x, row + x + step
-            pixels = load_lanes(a, _SPAN), load_lanes(b, _SPAN), load_lanes(c, _SPAN)
-            sums = _along_x(pixels, total, headroom, wraps)
-            window = load_lanes(older + slot, _SPAN) + load_lanes(newer + slot, _SPAN) + sums
-            store(older + slot, sums)
-            store(out + x, _mean(window, pixel, headroom, wraps))
-        x, slot = tile.left if tile.left < start else stop, _EDGE_SLOTS
-        while x < tile.right:
-            column, b = x // step + shift, row + x
-            a = b + (source_index(column - 1, width, job.mode) - column) * step
-            c = b + (source_index(column + 1, width, job.mode) - column) * step
-            edge = load_lanes(a, 1), load_lanes(b, 1), load_lanes(c, 1)
-            edge_sum = _along_x(edge, total, headroom, wraps)
-            edge_window = load_lanes(older + slot, 1) + load_lanes(newer + slot, 1) + edge_sum
-            store(older + slot, edge_sum)
-            store(out + x, _mean(edge_window, pixel, headroom, wraps))
-            x, slot = stop if x + 1 == start else x + 1, slot + 1
+        rows = Window(entering=entering, older=older, newer=newer, out=out)
+        if start < stop:
+            _blur_interior(job, rows, origin, start, stop, pixel, total, headroom, wraps)
+        _blur_edges(job, rows, tile, start, stop, pixel, total, headroom, wraps)
         older, newer = newer, older
     return 0
+
+
+@inline
+def _blur_interior(
+    job: Job,
+    rows: Window,
+    origin: int,
+    start: int,
+    stop: int,
+    pixel: Any,
+    total: Any,
+    headroom: int,
+    wraps: int,
+) -> None:
+    """The first and last vectors move inwards to fit, but each keeps its own slot in the ring."""
+    for slot in range(0, stop - origin, _SPAN):
+        x = min(max(origin + slot, start), stop - _SPAN)
+        middle = rows.entering + x
+        for line in range(0, _SPAN, CACHE_LINE // _size_of(middle)):
+            prefetch(address_of(middle + line) + job.image.row_stride)
+            prefetch(address_of(rows.out + x + line) + job.out.row_stride)
+        left, right = middle + -job.step, middle + job.step
+        pixels = load_lanes(left, _SPAN), load_lanes(middle, _SPAN), load_lanes(right, _SPAN)
+        _along_y(rows, slot, x, _along_x(pixels, total, headroom, wraps), pixel, headroom, wraps)
+
+
+@inline
+def _blur_edges(
+    job: Job,
+    rows: Window,
+    tile: Tile,
+    start: int,
+    stop: int,
+    pixel: Any,
+    total: Any,
+    headroom: int,
+    wraps: int,
+) -> None:
+    """Take the tile's elements before and after the interior, one by one."""
+    shift, slot = 1 if job.mode == VALID else 0, _EDGE_SLOTS
+    for first, end in ((tile.left, start), (stop, tile.right)):
+        for x in range(first, end):
+            column, middle = x // job.step + shift, rows.entering + x
+            before = source_index(column - 1, job.image.width, job.mode)
+            after = source_index(column + 1, job.image.width, job.mode)
+            left, right = (
+                middle + (before - column) * job.step,
+                middle + (after - column) * job.step,
+            )
+            pixels = load_lanes(left, 1), load_lanes(middle, 1), load_lanes(right, 1)
+            sums = _along_x(pixels, total, headroom, wraps)
+            _along_y(rows, slot, x, sums, pixel, headroom, wraps)
+            slot += 1
+
+
+@inline
+def _along_y(
+    rows: Window, slot: int, x: int, sums: Vector, pixel: Any, headroom: int, wraps: int
+) -> None:
+    total = load_like(rows.older + slot, sums) + load_like(rows.newer + slot, sums) + sums
+    store(rows.older + slot, sums)
+    store(rows.out + x, _mean(total, pixel, headroom, wraps))
 
 
 @inline

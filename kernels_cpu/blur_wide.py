@@ -1,9 +1,9 @@
-"""The box blur of any size, without running sums, which would drift and spread NaN.
+"""The box blur of any size and type, without running sums, which in floats drift and spread NaN.
 
-Along y, rows fall into blocks of `size`, and every window is the end of one block plus the start
-of the next (van Herk, 1992; Gil and Werman, 1993): three additions, whatever the size. Along x,
-runs of 2, 4, 8, ... pixels are built by doubling, and `size` in binary says which to add up.
-Threads take bands of rows, in strips, and the lanes hold the elements of a row.
+Along y, rows fall into blocks of `size`, and every window is the ending of one block plus the
+beginning of the next (van Herk, 1992; Gil and Werman, 1993). That takes three additions, whatever
+the size. Along x, runs of 2, 4, 8, ... pixels are built by doubling, and `size` in binary says
+which to add up. Threads take bands of rows, in strips. The lanes hold the elements of a row.
 """
 
 import math
@@ -13,43 +13,63 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import float32, float64, int32
 
-from kernels_cpu.borders import VALID, source_index
+from kernels_cpu.blur_running import LARGEST_IN_FLOAT32, LARGEST_IN_INT32
+from kernels_cpu.borders import (
+    NEAREST,
+    REFLECT,
+    VALID,
+    Line,
+    fill_borders,
+    line_of,
+    list_sources,
+    reach_before,
+    source_index,
+)
 from kernels_cpu.common import add_rows, clear
 from kernels_cpu.compiling import inline, routine
 from kernels_cpu.pixels import Image, read_row, reading, write_row, writing
 from kernels_cpu.records import Double, address_of
 from kernels_cpu.runtime import Plan, padded
-from kernels_cpu.simd import LANES, Floats, Pointer, convert, load, nearest, pointer, store
-from kernels_cpu.tiles import Stage, Tile, round_up
-from refimpl.backend import Pixels
+from kernels_cpu.simd import LANES, Floats, Ints, Pointer, convert, load, nearest, pointer, store
+from kernels_cpu.tiles import STRIP_ALIGNMENT, Stage, Tile, round_up
+from refimpl.backend import Pixels, require_room
 
 _STRIP_ELEMENTS = 1536
-# Up to these sizes, float32 sums of integers are exact and their mean rounds the right way.
-_LARGEST_IN_FLOAT32 = {"H": 7, "h": 7}
-_LARGEST_OTHERWISE = 127
-_LARGEST_IN_INT32 = {
-    "B": 2901,
-    "H": 181,
-    "h": 181,
-}  # Half the width of float64, which takes the rest.
+_SIZES_IN_A_SHARE = 8  # Along each axis, so that what two shares both sum is a small part.
+_LARGEST_FOR_FLOATS = 127  # The size up to which their sums are accurate enough in float32.
+
+
+class Window(NamedTuple):
+    """A window along one axis, which may be many times as long as the image.
+
+    Far from its middle it only meets the image again and again, and that adds the same amount to
+    every result. So it is cut down to `size`, and the rest is counted.
+    """
+
+    size: int
+    ends: int  # How many more times the first pixel and the last are each in the window.
+    others: int  # The same for each pixel between them.
 
 
 class Job(NamedTuple):
     image: Image  # As lines of one channel.
     out: Image
-    size: int
+    down: Window
+    across: Window
     step: int
     mode: int
-    pitch: int
+    pitch: int  # From row to row of `Scratch.endings`.
     rounds: bool
     inverse_area: Double
 
 
 class Scratch(NamedTuple):
-    line: Floats
+    pixels: Floats  # One row, on its way in or out.
+    sources: Ints
     # These hold float32, int32 or float64 sums, and are sized to suit.
-    endings: Floats
-    beginning: Floats
+    counted: Floats  # What `Job.down` leaves out.
+    endings: Floats  # For each row of a block, the sum from there to the block's end.
+    beginning: Floats  # The sum of the next block's rows so far.
     runs: Floats
     windows: Floats
 
@@ -57,100 +77,153 @@ class Scratch(NamedTuple):
 def box_blur(image: np.ndarray, out: np.ndarray, size: int, mode: int) -> None:
     """The arrays have one channel, or are both interleaved."""
     lines, results = (array.reshape(*array.shape[:2], -1, 1) for array in (image, out))
-    plan, pitch = _plan(out.shape, size, image.dtype.char)
+    plan, sizes = _plan(image.shape, size, mode, image.dtype.char)
     rounds = image.dtype.kind != "f"
     # Floats are scaled down first, exactly, so that their sums cannot overflow.
     headroom = 1.0 if rounds else 2.0 ** math.ceil(math.log2(size * size))
-    rows = reading(Pixels(lines, 1, (0.0, headroom))), writing(Pixels(results))
-    plan.run(Job(*rows, size, image.shape[3], mode, pitch, rounds, headroom / size**2))
+    job = Job(
+        image=reading(Pixels(lines, colours=1, limits=(0.0, headroom))),
+        out=writing(Pixels(results)),
+        mode=mode,
+        rounds=rounds,
+        inverse_area=headroom / size**2,
+        **sizes,
+    )
+    plan.run(job)
+
+
+def _cut_down(size: int, extent: int, mode: int) -> Window:
+    """Take whole periods of the continued image off both ends, while the rest still covers it."""
+    if mode == NEAREST or extent == 1:
+        period, ends, others = 1, 1, 0
+    elif mode == REFLECT:
+        period, ends, others = 2 * extent, 4, 4
+    else:
+        period, ends, others = 2 * extent - 2, 2, 4
+    periods = max(size // 2 - (extent - 1), 0) // period
+    return Window(size=size - 2 * periods * period, ends=periods * ends, others=periods * others)
 
 
 @lru_cache(maxsize=64)
-def _plan(shape: tuple[int, ...], size: int, kind: str) -> tuple[Plan, int]:
+def _plan(shape: tuple[int, ...], size: int, mode: int, kind: str) -> tuple[Plan, dict[str, Any]]:
     images, height, width, channels = shape
+    down, across = _cut_down(size, height, mode), _cut_down(size, width, mode)
+    rows, columns = (extent - (size - 1 if mode == VALID else 0) for extent in (height, width))
     total = quotient = float32
-    if size > _LARGEST_IN_FLOAT32.get(kind, _LARGEST_OTHERWISE):
-        total, quotient = int32 if size <= _LARGEST_IN_INT32.get(kind, 0) else float64, float64
-    strip = round_up(min(max(_STRIP_ELEMENTS // channels, 8 * size), width), 16)
-    pitch = padded((strip + size) * channels)
-    row = pitch * total.bitwidth // 32
-    scratch = Scratch(pitch, (min(size, height) + 1) * row, row, row, row)
-    stage = Stage(height, width, strip, band=8 * size, pixels_per_item=channels)
-    return Plan(_blur_tile, (total, quotient), images, scratch, stage), pitch
+    if size > LARGEST_IN_FLOAT32.get(kind, _LARGEST_FOR_FLOATS):
+        total, quotient = int32 if size <= LARGEST_IN_INT32.get(kind, 0) else float64, float64
+    widest = max(_STRIP_ELEMENTS // channels, _SIZES_IN_A_SHARE * across.size)
+    strip = round_up(min(widest, columns), STRIP_ALIGNMENT)
+    line = padded((strip + across.size) * channels)
+    pitch = round_up(min(strip + across.size, width) * channels, LANES)
+    floats, block = total.bitwidth // 32, min(down.size, rows)
+    scratch = Scratch(
+        pixels=line,
+        sources=line,
+        counted=floats * line,
+        endings=floats * (block + 1) * pitch,
+        beginning=floats * line,
+        runs=floats * line,
+        windows=floats * line,
+    )
+    require_room(4 * scratch.endings, "the sums", "use a smaller size, or pass a Dask array")
+    stage = Stage(
+        rows=rows,
+        columns=columns,
+        strip=strip,
+        band=_SIZES_IN_A_SHARE * down.size,
+        pixels_per_item=channels,
+        # All the threads' endings together then hold about twice as many sums as there are pixels.
+        most_threads=2 * max(images * rows * columns // (block * min(strip, columns)), 1),
+    )
+    plan = Plan(_blur_tile, (total, quotient), images, scratch, stage)
+    return plan, {"down": down, "across": across, "step": channels, "pitch": pitch}
 
 
 @routine
 def _blur_tile(job: Job, scratch: Scratch, tile: Tile, total: Any, quotient: Any) -> int:
-    size, before = job.size, 0 if job.mode == VALID else job.size // 2
-    # The columns that the tile's windows cover, as far as they are inside the image.
-    width = job.image.width // job.step
-    left, right = max(tile.left - before, 0), min(tile.right - before + size - 1, width)
-    span = (left * job.step, (right - left) * job.step)
+    line = line_of(tile, job.across.size, job.image.width // job.step, job.step, job.mode)
+    list_sources(line, scratch.sources)
+    size, count = job.down.size, line.stop - line.start
+    before = reach_before(size, job.mode)
+    counted = pointer(address_of(scratch.counted), total)
     endings = pointer(address_of(scratch.endings), total)
     beginning = pointer(address_of(scratch.beginning), total)
     runs = pointer(address_of(scratch.runs), total)
+    clear(counted, count)
+    for y in range(job.image.height if job.down.ends else 0):
+        times = _times_counted(job.down, y, job.image.height)
+        if times:
+            _add_row(job, scratch.pixels, tile.image, line, y, times, counted, counted, total)
 
     # Blocks start at multiples of `size`, so the order of the sums does not depend on the band.
     for block in range(tile.top // size * size, tile.bottom, size):
         top, bottom = max(block, tile.top), min(block + size, tile.bottom)
-        ending = endings + (bottom - top) * job.pitch
-        clear(ending, span[1])
+        ending = counted
         for y in range(block + size - 1, top - 1, -1):
             longer = endings + (min(y, bottom) - top) * job.pitch
-            _add_row(job, scratch.line, tile.image, y - before, span, ending, longer, total)
+            _add_row(job, scratch.pixels, tile.image, line, y - before, 1, ending, longer, total)
             ending = longer
-        clear(beginning, span[1])
+        clear(beginning, count)
         for y in range(block, bottom):
             if y > block:
                 last = y - before + size - 1
-                _add_row(job, scratch.line, tile.image, last, span, beginning, beginning, total)
+                _add_row(
+                    job, scratch.pixels, tile.image, line, last, 1, beginning, beginning, total
+                )
             if y >= top:
-                inside = runs + (left - tile.left + before) * job.step
-                add_rows(endings + (y - top) * job.pitch, beginning, inside, span[1])
-                _extend(job, runs, tile.left - before, tile.right - before + size - 1)
-                _finish_row(job, scratch, tile, y, runs, total, quotient)
+                add_rows(endings + (y - top) * job.pitch, beginning, runs + line.start, count)
+                _finish_row(job, scratch, tile, line, y, runs, total, quotient)
     return 0
+
+
+@inline
+def _times_counted(window: Window, index: int, extent: int) -> int:
+    if 0 < index < extent - 1:
+        return window.others
+    return 2 * window.ends if extent == 1 else window.ends
 
 
 @routine
 def _add_row(
     job: Job,
-    line: Floats,
+    pixels: Floats,
     image: int,
+    line: Line,
     y: int,
-    span: tuple[int, int],
+    times: int,
     sums: Pointer,
     out: Pointer,
     total: Any,
 ) -> None:
-    start, count = span
-    read_row(job.image, image, source_index(y, job.image.height, job.mode), start, count, line, 0)
+    """Add row y of the continued image so many times to `sums`, and put the result in `out`."""
+    start, count = line.left * line.step + line.start, line.stop - line.start
+    read_row(job.image, image, source_index(y, job.image.height, job.mode), start, count, pixels, 0)
     for i in range(0, count, LANES):
-        store(out + i, load(sums + i) + convert(load(line + i), total))
-
-
-@inline
-def _extend(job: Job, line: Pointer, left: int, right: int) -> None:
-    """Fill in the columns of a line, from left to right, that lie outside the image."""
-    step = job.step
-    width = job.image.width // step
-    for start, stop in ((left, 0), (width, right)):
-        for x in range(start, stop):
-            source = source_index(x, width, job.mode)
-            for channel in range(step):
-                line[(x - left) * step + channel] = line[(source - left) * step + channel]
+        values = convert(load(pixels + i), total)
+        store(out + i, load(sums + i) + (values if times == 1 else values * times))
 
 
 @inline
 def _finish_row(
-    job: Job, scratch: Scratch, tile: Tile, y: int, runs: Pointer, total: Any, quotient: Any
+    job: Job,
+    scratch: Scratch,
+    tile: Tile,
+    line: Line,
+    y: int,
+    runs: Pointer,
+    total: Any,
+    quotient: Any,
 ) -> None:
     """Sum a line of column sums along x, divide, and write the row."""
-    size, step = job.size, job.step
+    size, step = job.across.size, job.step
     count = (tile.right - tile.left) * step
     windows = pointer(address_of(scratch.windows), total)
+    fill_borders(line, scratch.sources, runs)
     for i in range(0, count, LANES):
         store(windows + i, load(runs + i))
+    if job.across.ends:
+        _add_counted_columns(job, line, runs + line.start, windows, count)
     covered, run = 1, 1
     while covered < size:
         add_rows(runs, runs + run * step, runs, count + (size - 2 * run) * step)
@@ -161,5 +234,18 @@ def _finish_row(
     for i in range(0, count, LANES):
         mean = convert(load(windows + i), quotient) * job.inverse_area
         # Round before the mean loses digits, or it would be rounded twice.
-        store(scratch.line + i, convert(nearest(mean) if job.rounds else mean, float32))
-    write_row(job.out, tile.image, y, tile.left * step, count, scratch.line, 0)
+        store(scratch.pixels + i, convert(nearest(mean) if job.rounds else mean, float32))
+    write_row(job.out, tile.image, y, tile.left * step, count, scratch.pixels, 0)
+
+
+@routine
+def _add_counted_columns(job: Job, line: Line, row: Pointer, windows: Pointer, count: int) -> None:
+    """Add what `Job.across` leaves out. The rest of that window covers the whole row."""
+    for channel in range(job.step):
+        counted = 0.0
+        for x in range(line.width):
+            times = _times_counted(job.across, x, line.width)
+            if times:  # Zero times infinity would be NaN.
+                counted += row[x * job.step + channel] * times
+        for i in range(channel, count, job.step):
+            windows[i] += counted

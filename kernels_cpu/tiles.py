@@ -28,6 +28,7 @@ class Stage(NamedTuple):
     strip: int  # The most columns in a tile; a multiple of STRIP_ALIGNMENT, or all of them.
     band: int = 1  # Below this many rows, a thread would repeat too much work at its edges.
     pixels_per_item: int = 1  # How much work one row of one column is.
+    most_threads: int = 2**31  # For kernels whose scratch is too large for every thread to have.
 
 
 class Share(NamedTuple):
@@ -64,7 +65,8 @@ def strip_width(columns: int, most: int) -> int:
 
 
 def useful_threads(stage: Stage, images: int) -> int:
-    return max(1, images * stage.rows * stage.columns * stage.pixels_per_item // _SMALLEST_SHARE)
+    work = images * stage.rows * stage.columns * stage.pixels_per_item
+    return max(1, min(work // _SMALLEST_SHARE, stage.most_threads))
 
 
 def share_out(stages: tuple[Stage, ...], images: int, threads: int) -> np.ndarray:
