@@ -48,7 +48,12 @@ def _list(folder: Path, recursive: bool, output: Path) -> list[Source]:
     waiting = [Path()]
     while waiting:
         subfolder, deeper = waiting.pop(), []
-        for entry in _entries(folder / subfolder):
+        try:
+            entries = sorted((folder / subfolder).iterdir())
+        except OSError:  # It will fail again when it is read, and be reported as any bad file is.
+            images.append(Source(folder / subfolder, subfolder.parent))
+            continue
+        for entry in (each for each in entries if not each.name.startswith(".")):
             if has_image_suffix(entry) and not entry.is_dir():
                 images.append(Source(entry, subfolder))
             elif not (recursive and entry.is_dir()) or entry.is_symlink():  # A link may be a loop.
@@ -61,10 +66,6 @@ def _list(folder: Path, recursive: bool, output: Path) -> list[Source]:
         folders = "links to folders" if recursive else "subfolders (see --recursive)"
         say("note", f"{folder}: skipped {len(skipped)} {folders} or unsupported files: {names}")
     return images
-
-
-def _entries(folder: Path) -> list[Path]:
-    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
 
 
 def plan_jobs(

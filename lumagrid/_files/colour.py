@@ -84,6 +84,10 @@ def _has_srgb_curve(tags: ColourTags) -> bool:
     return tags.cicp[1] in _SRGB_CURVES if tags.cicp else gamma_of(tags) is None
 
 
+def is_hdr_television(tags: ColourTags) -> bool:
+    return tags.cicp is not None and tags.cicp[1] in (PQ, HLG)
+
+
 def is_srgb(tags: ColourTags) -> bool:
     """Whether the tags say only what viewers assume of a file that has none."""
     primaries = primaries_of(tags)

@@ -90,6 +90,7 @@ class Storage(NamedTuple):
     private: Private = Private()
     losses: tuple[str, ...] = ()  # What the pixels lack. `read` has warned of these.
     left_behind: tuple[str, ...] = ()  # Metadata that cannot be carried. `write` warns of it.
+    original_profile: bytes | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

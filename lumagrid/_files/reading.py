@@ -134,6 +134,7 @@ def _describe(decoded: Decoded, kind: Format, every_page: bool) -> Picture:
             colour_tags=decoded.colour_tags,
             stack=decoded.stack,
             original_metadata=found.values,
+            original_profile=profile,
             xmp=found.xmp,
             private=found.private,
             losses=tuple(losses),

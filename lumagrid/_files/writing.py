@@ -89,8 +89,7 @@ def store(
         quality=None if quality is None else int(quality),
         losses=losses,
     )
-    if kind is not HDR:
-        draft = _with_colour_space(draft, kind)
+    draft = _with_colour_space(draft, kind)
     with replacing(path) as temporary:
         try:
             kind.codec().encode(temporary, draft)
@@ -223,6 +222,10 @@ def _with_colour_space(draft: Draft, kind: Format) -> Draft:
     """Say what `like` says about colour, in the way that this format has for it."""
     like, colours = draft.like, draft.channels.colours
     profile, tags = like.icc_profile, like._storage.colour_tags
+    if profile and profile != like._storage.original_profile:
+        tags = ColourTags()  # The caller has named another colour space.
+    elif profile and like._storage.format != kind.name and not colour.is_hdr_television(tags):
+        tags = ColourTags()  # They yield to the profile in HEIC and AVIF, but would not in PNG.
     # Linear floats that come back as integers have been made ready for display.
     linear = like.linear and (draft.pixels.dtype.kind == "f" or like.pixels.dtype.kind != "f")
     if profile and (

@@ -68,6 +68,20 @@ def test_recursive_does_not_follow_a_loop(run):
     assert listing("out") == ["a.png"]
 
 
+def test_a_subfolder_that_cannot_be_listed_does_not_stop_the_rest(run, monkeypatch):
+    def iterdir(folder, real=Path.iterdir):
+        if folder.name == "locked":
+            raise PermissionError
+        return real(folder)
+
+    save("in/locked/a.png", sample())
+    save("in/open/b.png", sample())
+    monkeypatch.setattr(Path, "iterdir", iterdir)
+    outcome = run("blur in -o out -r")
+    assert (outcome.status, listing("out/open")) == (1, ["b.png"])
+    assert "locked" in outcome.err
+
+
 def test_quality_reaches_the_formats_that_have_one(run):
     save("in/a.jpg", sample())
     save("in/b.png", sample())

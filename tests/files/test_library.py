@@ -7,7 +7,9 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
+import OpenEXR
 import pytest
 from numpy.testing import assert_array_equal
 from PIL import ExifTags, Image
@@ -32,6 +34,13 @@ def test_unsupported_files_name_the_cause():
     save("wide.tif", sample(1).astype(np.int32))
     Image.new("LAB", (3, 2)).save("lab.tif")
     causes = {"raw.dng": "supported", "gif.png": "gif", "wide.tif": "int32", "lab.tif": "LAB"}
+    imagecodecs.imwrite("deep.jpg", sample(3, "uint16") >> 4, bitspersample=12)
+    samples = np.empty((2, 2), object)
+    samples.fill(np.float32([1, 2]))
+    OpenEXR.File(
+        {"type": OpenEXR.deepscanline, "compression": OpenEXR.ZIPS_COMPRESSION}, {"Z": samples}
+    ).write("deep.exr")
+    causes |= {"deep.jpg": "12-bit", "deep.exr": "deep image"}
     for name, cause in causes.items():
         with pytest.raises(ValueError, match=f"cannot read {name}: .*{cause}"):
             lg.read(name)

@@ -128,6 +128,25 @@ def test_entries_can_be_changed_and_added(suffix):
     assert b"1984" not in Path(f"out.{suffix}").read_bytes()
 
 
+@pytest.mark.parametrize("suffix", ["jpg", "tif"])
+def test_entries_of_odd_types_are_converted_or_named(suffix):
+    entries = {
+        "Software": 2.5,
+        "Orientation": 6,
+        "ExposureTime": np.float32(0.5),
+        "FNumber": "wide",
+    }
+    with pytest.warns(UserWarning, match="metadata: FNumber, Make$"):
+        lg.write(
+            f"out.{suffix}",
+            sample(),
+            like=lg.Picture(pixels=sample(), metadata=entries | {"Make": None}),
+        )
+    exif = Image.open(f"out.{suffix}").getexif()
+    assert (exif[Tag.Software], exif[Tag.Orientation]) == ("2.5", 6)
+    assert exif.get_ifd(IFD.Exif)[Tag.ExposureTime] == 0.5
+
+
 def save_located(name):
     exif = camera_exif()
     exif.get_ifd(IFD.Exif)[Tag.MakerNote] = b"taken in Bonn"
@@ -273,6 +292,12 @@ def test_colour_tags_become_a_profile_elsewhere(copy, space, light, suffix):
     assert_allclose(np.asarray(shown)[0, 0], 255 * srgb(np.array(light)), atol=2)
     assert copy("in.png", "out.exr") == ""
     assert_allclose(load("out.exr")[0, 0], light, atol=1e-3)
+
+
+def test_a_new_profile_replaces_the_colour_tags():
+    save_png_with("in.png", COLOUR_CHUNKS["Display P3"])
+    lg.write("out.png", sample(), like=replace(lg.read("in.png"), icc_profile=SRGB_PROFILE))
+    assert b"cICP" not in Path("out.png").read_bytes()
 
 
 def test_grey_with_a_gamma_gets_a_grey_profile(copy):

@@ -129,6 +129,17 @@ def test_part_of_a_stack_keeps_the_scale_and_no_stale_shape(dialect, part):
     ).read_bytes()
 
 
+@pytest.mark.parametrize("compression", [None, "tiff_lzw"])
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_description_that_another_program_left_stale(copy, count, compression):
+    description = "ImageJ=1.54f\nimages=40\nslices=40\nunit=um\n"
+    save_frames("in.tif", planes(count), description=description, compression=compression)
+    copy("in.tif", "out.tif")
+    with tifffile.TiffFile("out.tif") as tiff:
+        assert_array_equal(tiff.asarray(), planes(count).squeeze(), strict=True)
+        assert tiff.imagej_metadata["unit"] == "um"
+
+
 def test_tifffiles_own_notes_are_kept(copy):
     tifffile.imwrite(
         "in.tif", HYPERSTACK, description="Cells", metadata={"axes": "TZCYX", "dye": "DAPI"}

@@ -14,7 +14,7 @@ from lumagrid._files.picture import ColourTags
 from lumagrid._files.pixels import widened
 
 _QUALITY = 90
-_HIGH_DEPTH, _TWELVE_BITS = 0x40, 0x20  # Flags in the third byte of the box "av1C".
+_HIGH_DEPTH, _TWELVE_BITS, _GREY = 0x40, 0x20, 0x10  # Flags in the third byte of a box "av1C".
 
 
 def decode(name: str, every_page: bool) -> Decoded:
@@ -23,13 +23,15 @@ def decode(name: str, every_page: bool) -> Decoded:
     count = image.n_frames if every_page else 1
     # Neither binding tells the depth or the colour tags, which are in the boxes before the pixels.
     boxes = data.partition(b"mdat")[0]
-    flags = re.search(rb"av1C..(.)", boxes, re.DOTALL)
-    if flags and flags[1][0] & _HIGH_DEPTH:
+    flags = b"".join(re.findall(rb"av1C..(.)", boxes, re.DOTALL))
+    if flags and flags[0] & _HIGH_DEPTH:
         require_within_limit(count, image.height, image.width, 2 * len(image.getbands()))
         frames = [np.atleast_3d(imagecodecs.avif_decode(data, index)) for index in range(count)]
-        pixels = widened(np.stack(frames), 12 if flags[1][0] & _TWELVE_BITS else 10)
+        pixels = widened(np.stack(frames), 12 if flags[0] & _TWELVE_BITS else 10)
     else:
         pixels = pillow.frames(image, count)
+    if pixels.shape[-1] == 3 and flags and all(each & _GREY for each in flags):
+        pixels = pixels[..., :1]  # Older versions of Pillow make RGB of grey.
     decoded = pillow.with_metadata(pixels, image.info)
     decoded.more_pages = count < image.n_frames
     if tags := re.search(rb"colrnclx(....)", boxes, re.DOTALL):

@@ -22,6 +22,11 @@ from lumagrid._loading import load
 _QUALITY = 90
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _REC_601_MATRIX = 6
+_HDR_HINTS = (
+    "content_light_level",
+    "mastering_display_colour_volume",
+    "ambient_viewing_environment",
+)
 
 
 def _library() -> Any:
@@ -49,6 +54,7 @@ def decode(name: str, every_page: bool) -> Decoded:
     if tags := info.get("nclx_profile"):
         cicp = tags["color_primaries"], tags["transfer_characteristics"]
         decoded.colour_tags = ColourTags(cicp=cicp)
+    decoded.metadata.left_behind += [name for name in _HDR_HINTS if info.get(name)]
     extras = list(info.get("aux", ()))
     if any("gainmap" in each for each in extras):
         decoded.losses.append(GAIN_MAP)

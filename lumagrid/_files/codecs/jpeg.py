@@ -8,7 +8,14 @@ from pathlib import Path
 from PIL import JpegImagePlugin
 from PIL.JpegImagePlugin import JpegImageFile
 
-from lumagrid._files.codecs import GAIN_MAP, Decoded, Draft, UnsupportedError, pillow
+from lumagrid._files.codecs import (
+    GAIN_MAP,
+    Decoded,
+    Draft,
+    UnsupportedError,
+    pillow,
+    require_within_limit,
+)
 from lumagrid._files.metadata import exif, iptc, text
 from lumagrid._files.metadata.gathering import Gathered
 from lumagrid._files.metadata.packing import Packer
@@ -18,6 +25,7 @@ _FULL_CHROMA_FROM = 90  # At lower qualities, halving the chroma is the better s
 _START_OF_SCAN, _END_OF_IMAGE, _FIRST_APP = b"\xff\xda", b"\xff\xd9", 0xE0
 _LOOK_AHEAD = 8  # Bytes that libjpeg fetches beyond those that it decodes.
 _BLOCK_PIXELS = 64
+_ARITHMETIC_CODING, _LAST_HEADERS_BYTES = b"\xff\xcc", 64  # Its marker comes just before the scan.
 _SEGMENT_BYTES = 65533
 _XMP, _PHOTOSHOP = b"http://ns.adobe.com/xap/1.0/\0", b"Photoshop 3.0\0"
 # Segments that we write anew, or that hold previews or what serves further pictures.
@@ -61,14 +69,16 @@ def _main_stream(data: bytes) -> tuple[bytes, bytes]:
     header = JpegImageFile(file := io.BytesIO(data))
     start = file.tell()
     end = data.find(_END_OF_IMAGE, start) % (len(data) + 1)
-    if header.info.get("progressive"):
-        # Each block takes a bit at least. libjpeg would allocate them all before it finds out.
-        if 8 * (end - start) * _BLOCK_PIXELS < header.width * header.height <= 2**30:
-            raise ValueError("it has too little data for its size")
-    elif data.find(_START_OF_SCAN, start, end) < 0:
-        # On meeting the end marker early, libjpeg fills the rest with grey. So it gets none.
-        return data[:end] + bytes(_LOOK_AHEAD), data[end:]
-    return data, data[end:]
+    require_within_limit(1, header.height, header.width, len(header.getbands()))
+    if _ARITHMETIC_CODING in data[start - _LAST_HEADERS_BYTES : start]:
+        return data, data[end:]  # Such data may rightly be far shorter than the picture.
+    # Each block takes a bit at least. libjpeg may allocate them all before it finds out.
+    if 8 * (end - start) * _BLOCK_PIXELS < header.width * header.height:
+        raise ValueError("it has too little data for its size")
+    if header.info.get("progressive") or data.find(_START_OF_SCAN, start, end) >= 0:
+        return data, data[end:]
+    # On meeting the end marker early, libjpeg fills the rest with grey. So it gets none.
+    return data[:end] + bytes(_LOOK_AHEAD), data[end:]
 
 
 def _gather_segments(image: JpegImageFile, found: Gathered) -> None:

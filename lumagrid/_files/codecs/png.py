@@ -25,6 +25,7 @@ _OF_PIXELS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 _OF_ANIMATION = (b"acTL", b"fcTL", b"fdAT")
 # These describe one file's encoding, and would be false in another.
 _NOT_CARRIED = (b"sBIT", b"bKGD", b"hIST", b"sPLT", b"iDOT", b"gmAP")
+_UNSPECIFIED = 2  # As HEIC and AVIF may say of their primaries or their curve.
 _FIXED_POINT = 100_000
 _METRES_PER_INCH = 0.0254
 _MAX_INFLATED_BYTES = 2**26  # For all the texts and the profile of one file together.
@@ -198,8 +199,7 @@ def _colour_chunks(draft: Draft) -> Iterator[Chunk]:
             b"cHRM",
             struct.pack(">8I", *(round(x * _FIXED_POINT) for x in points[6:] + points[:6])),
         )
-    # HEIC and AVIF put 2, for "unspecified", beside a profile, which this chunk would overrule.
-    if tags.cicp and 2 not in tags.cicp and max(tags.cicp) < 256:
+    if tags.cicp and _UNSPECIFIED not in tags.cicp and max(tags.cicp) < 256:
         yield b"cICP", bytes([*tags.cicp, 0, 1])  # RGB, in the full range.
 
 

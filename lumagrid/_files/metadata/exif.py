@@ -28,6 +28,7 @@ _MAIN_NAMES = {
     270: "ImageDescription",
     271: "Make",
     272: "Model",
+    ORIENTATION: "Orientation",
     282: "XResolution",
     283: "YResolution",
     285: "PageName",
@@ -56,6 +57,8 @@ _CAMERA_CODES = (range(34850, 34870), range(36864, 37900), range(40960, 42090), 
 _ABOUT_THE_FILE = {37121, 37122, 37396, 40962, 40963, 41492, 4096, 4097, 4098, 59932, 59933}
 
 _TYPES = {
+    directories.ASCII: "(Document|Page)Name|ImageDescription|Make|Model|Software|DateTime|Artist"
+    "|HostComputer|Copyright",
     directories.RATIONAL: "[XY]Resolution|ExposureTime|FNumber|.*Chromaticities|Exif:(WhitePoint"
     "|(Max)?ApertureValue|SubjectDistance|FocalLength|FlashEnergy|FocalPlane.Resolution|Gamma"
     "|ExposureIndex|DigitalZoomRatio|LensSpecification|Humidity|Pressure|Acceleration)"
@@ -68,6 +71,7 @@ _TYPES = {
     directories.BYTE: "GPS:(VersionID|AltitudeRef)",
     directories.UNDEFINED: "Exif:.*Version",
 }
+_HOLD_BYTES = (None, directories.BYTE, directories.UNDEFINED)
 
 
 @cache
@@ -125,11 +129,13 @@ def value_of(tag: Tag, name: str) -> Any:
 
 def tag_for(code: int, value: Any, kind: int | None) -> Tag | None:
     """A value as a tag of the given type or else of a fitting one, or None if there is none."""
-    if isinstance(value, str) and kind in (None, directories.ASCII):
-        return Tag(code, directories.ASCII, text.encode(value) + b"\0")
-    if isinstance(value, str | bytes):
-        raw = text.encode(value) if isinstance(value, str) else value
-        return Tag(code, directories.UNDEFINED, raw) if raw else None
+    if kind == directories.ASCII or (kind is None and isinstance(value, str)):
+        value = text.encode(str(value)) if text.is_scalar(value) else value
+        return Tag(code, directories.ASCII, value + b"\0") if isinstance(value, bytes) else None
+    if kind == directories.UNDEFINED and isinstance(value, str):
+        value = text.encode(value)
+    if isinstance(value, bytes):
+        return Tag(code, kind or directories.UNDEFINED, value) if kind in _HOLD_BYTES else None
     numbers = np.ravel(value)
     if numbers.dtype.kind not in "iuf" or not numbers.size:
         return None

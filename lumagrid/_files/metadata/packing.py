@@ -33,20 +33,16 @@ def _equal(one: Any, other: Any) -> bool:
 class Packer:
     """Each method packs what it can, and `report` then names whatever none of them took."""
 
-    def __init__(self, like: Picture, format_name: str) -> None:
+    def __init__(self, like: Picture, format_name: str, keeps_stack: bool = False) -> None:
         self.values = dict(like.metadata)
         self._storage, self._format = like._storage, format_name
-        self._kept = {"Orientation"}  # Pixels are always written upright.
+        self._kept: set[str] = set()
         self._kept_private: set[str] = set()
         self.left_behind = list(like._storage.left_behind)
-        if like._storage.stack:
-            self.left_behind.append(self.stack_name)
+        if like._storage.stack and not keeps_stack:
+            self.left_behind.append(f"the {like._storage.stack.dialect} axes and scale")
         # Private data may repeat anything, so it is not written once an entry has been edited.
         self._edited = not all(map(self._is_unchanged, like._storage.original_metadata))
-
-    @property
-    def stack_name(self) -> str:
-        return f"the {self._storage.stack and self._storage.stack.dialect} axes and scale"
 
     def _is_unchanged(self, name: str) -> bool:
         original = self._storage.original_metadata

@@ -71,7 +71,7 @@ def _is_picture(page: Any, found: Gathered) -> bool:
 def _first_page(tiff: Any, found: Gathered) -> _Selection:
     pages = iter(tiff.pages)
     first = next(pages)
-    more = first.imagedepth > 1 or stacks.promised_pages(tiff) > 1 or _is_cut_short(tiff, first)
+    more = first.imagedepth > 1 or stacks.pages_in_run(tiff) > 1 or _is_cut_short(tiff, first)
     return _Selection(
         [first], more=more or any(_is_picture(page.aspage(), found) for page in pages)
     )
@@ -91,11 +91,12 @@ def _all_pages(tiff: Any, found: Gathered) -> _Selection:
     first = tiff.pages.first
     if len(tiff.pages) > 1 and _is_cut_short(tiff, tiff.pages[-1]):
         raise ValueError("its last pages are missing")
+    stacks.distrust_stale_axes(tiff)
     series = [each for each in tiff.series if _is_picture(each.keyframe, found)] or tiff.series[:1]
     alike = [each for each in series if _kind(each.keyframe) == _kind(first)]
     plane_size = first.size // first.imagedepth
     count = sum(each.size for each in alike) // plane_size
-    if count < stacks.promised_pages(tiff) or (count == 1 and _is_cut_short(tiff, first)):
+    if count < stacks.pages_in_run(tiff) or (count == 1 and _is_cut_short(tiff, first)):
         raise ValueError("its last pages are missing")
     # tifffile takes any page of half the size for an overview, whether or not the file says so.
     smaller = [level for each in alike for level in each.levels[1:]]

@@ -27,12 +27,12 @@ def encode(path: Path, draft: Draft) -> None:
     if math.prod(draft.pixels.shape[:-3]) == 1:
         draft = replace(draft, pixels=draft.pixels.reshape(draft.pixels.shape[-3:]))
     pixels, storage = draft.pixels, draft.like._storage
-    packer = Packer(draft.like, draft.format)
+    packer = Packer(draft.like, draft.format, keeps_stack=True)
     tags = packer.exif_tags()
     main = {tag.code: tag for tag in tags[exif.MAIN]}
     stack_options, whole = stacks.options_for(draft)
-    if storage.stack and whole:
-        packer.left_behind.remove(packer.stack_name)
+    if storage.stack and not whole:
+        packer.left_behind.append(f"the {storage.stack.dialect} axes")
     options = _sample_options(draft) | _take_own_tags(main) | stack_options
     ome = options.pop("ome", False)
     if _DESCRIPTION in main and ("description" in options or ome):

@@ -36,9 +36,8 @@ def tags_for(packer: Packer, same_size: bool) -> list[Tag]:
     """At another size, the pixels no longer lie where the georeferencing says."""
     tags = []
     for name, (code, kind) in _TAGS.items():
-        if name in packer.values and (same_size or name.startswith("GDAL:")):
-            value = packer.values[name]
-            if tag := exif.tag_for(code, str(value) if kind == ASCII else value, kind):
-                tags.append(tag)
-                packer.mark_kept([name])
+        applies = name in packer.values and (same_size or name.startswith("GDAL:"))
+        if applies and (tag := exif.tag_for(code, packer.values[name], kind)):
+            tags.append(tag)
+            packer.mark_kept([name])
     return tags

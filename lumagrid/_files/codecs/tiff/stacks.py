@@ -18,6 +18,7 @@ from lumagrid._files.metadata.gathering import Gathered
 from lumagrid._files.picture import Stack
 
 IMAGEJ, OME, SHAPED = "ImageJ", "OME", "tifffile"
+_PADDING = 1024  # Bytes that a writer may leave after the pixels.
 _OME_TYPES = {"float32": "float", "float64": "double"}
 _IMAGEJ_AXES = re.compile(rb"^(images|channels|slices|frames|hyperstack|mode|order)=.*\n?", re.M)
 _SHAPE_NOTE = re.compile(r'\{"shape":|shape=\(|ImageJ=|SCIFIO=|.*OME>\s*$', re.DOTALL)
@@ -57,13 +58,28 @@ def _notes(description: str | bytes | None) -> dict[str, Any]:
         return {}
 
 
-def promised_pages(tiff: Any) -> int:
-    """How many pages the description says that there are, if they may lack directories."""
+def pages_in_run(tiff: Any) -> int:
+    """How many pages the description promises, if only the first of them has a directory."""
     first = tiff.pages.first
-    if tiff.is_imagej and not tiff.is_ome and first.samplesperpixel == 1:
+    if tiff.pages.is_multipage or not first.is_contiguous or first.dataoffsets[0] < first.offset:
+        return 1
+    # Programs that take one page out of a stack often leave its description as it was.
+    if tiff.filehandle.size - first.dataoffsets[0] - first.nbytes < min(
+        first.nbytes // 4, _PADDING
+    ):
+        return 1
+    if tiff.is_imagej and not tiff.is_ome:
         return int(tiff.imagej_metadata.get("images", 1))
     notes = _notes(first.shaped_description)
     return math.prod(notes["shape"]) // first.size if notes.get("truncated") else 1
+
+
+def distrust_stale_axes(tiff: Any) -> None:
+    """Go by the pages themselves if ImageJ's description counts others."""
+    if tiff.is_imagej and tiff.imagej_metadata.get("images", 1) > max(
+        len(tiff.pages), pages_in_run(tiff)
+    ):
+        tiff.is_imagej = False
 
 
 def _images(document: Any) -> list[Any]:
