@@ -29,6 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         logging.getLogger(library).setLevel(logging.CRITICAL)
     with warnings.catch_warnings():
         warnings.filterwarnings("always", category=UserWarning, module="lumagrid")
+        warnings.filterwarnings("ignore", module="PIL")  # Ours about damaged Exif name the file.
         warnings.showwarning = messages.show_warning
         try:
             return command.main(arguments, "lumagrid", standalone_mode=False) or 0

@@ -1,4 +1,4 @@
-"""The command that shows all five operators on a photograph."""
+"""The command that shows the operators on a photograph."""
 
 import time
 from collections.abc import Callable
@@ -35,7 +35,7 @@ class _Act(NamedTuple):
     help="The folder for the pictures. Those of an earlier demo are replaced.",
 )
 def demo(out: Path) -> None:
-    """Run all five operators on a photograph, with before-and-after pictures."""
+    """Run the operators on a photograph, with before-and-after pictures."""
     out.mkdir(parents=True, exist_ok=True)
     with resources.as_file(resources.files("lumagrid._cli") / "dandelions.jpg") as path:
         photo = lg.read(path)
@@ -56,6 +56,7 @@ def _acts(photo: np.ndarray) -> list[_Act]:
         _Act("box_blur", partial(lg.box_blur, photo, 9)),
         _Act("bilateral_filter", partial(lg.bilateral_filter, photo)),
         _Act("local_laplacian", partial(lg.local_laplacian, photo)),
+        _Act("adjust", partial(lg.adjust, photo, shadows=0.7, highlights=-0.5, clarity=0.3)),
         _Act("bgu_upsample", partial(lg.bgu_upsample, small, _evening(small), photo)),
         _Act("normalize", partial(lg.normalize, photo, _IMAGENET_MEAN, _IMAGENET_STD), _two_sigmas),
     ]

@@ -41,6 +41,10 @@ def meter_from(picture: lg.Picture) -> np.ndarray:
     return hidden.covered(light.as_light(colours).pixels, layers.weights_of(alpha))
 
 
+def _filtering(function: Filter, **options: Any) -> Edit:
+    return Edit(lambda layer: _filtered(layer, function, **options))
+
+
 def _filtered(layer: Layer, function: Filter, **options: Any) -> lg.Picture:
     """Filter what is visible, and leave what is hidden as it was."""
     picture, weights = layer.picture, hidden.significant(layer.weights)
@@ -82,11 +86,29 @@ def _weighted_bilateral(values: np.ndarray, weights: Any, **options: Any) -> np.
 
 
 def enhance(**options: Any) -> Edit:
-    return Edit(partial(_filtered, function=partial(_covering, lg.local_laplacian), **options))
+    return _filtering(partial(_covering, lg.local_laplacian), **options)
+
+
+def adjust(**options: Any) -> Edit:
+    sliders = _filtering(partial(_covering, lg.adjust), **options)
+
+    def colours(layer: Layer) -> lg.Picture:
+        picture = layer.picture
+        if not in_logs(picture, options["value_range"]):
+            return sliders.colours(layer)
+        # The sliders are made for the curve of a display, and keep its black and its white.
+        encoded = colour.to_srgb(as_type(picture.pixels, "float32"))
+        shown = replace(picture, pixels=np.clip(encoded, 0, 1), linear=False)
+        change = sliders.colours(layer._replace(picture=shown)).pixels - shown.pixels
+        return replace(
+            picture, pixels=with_room(colour.from_srgb(encoded + change), picture.pixels.dtype)
+        )
+
+    return Edit(colours)
 
 
 def smooth(**options: Any) -> Edit:
-    return Edit(partial(_filtered, function=_weighted_bilateral, **options))
+    return _filtering(_weighted_bilateral, **options)
 
 
 def blur(**options: Any) -> Edit:

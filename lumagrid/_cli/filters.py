@@ -45,6 +45,22 @@ def enhance(curve: tuple[float, float, float] | None, **options: Any) -> int:
 @click.command()
 @image_files
 @options_of(
+    lg.adjust,
+    shadows="From -1 to 1: darkens or brightens the dark regions.",
+    highlights="From -1 to 1: darkens or brightens the bright regions.",
+    clarity="From -1 to 1: softens or strengthens local contrast.",
+    value_range=_VALUE_RANGE,
+)
+def adjust(**options: Any) -> int:
+    """Set shadows, highlights and clarity (local Laplacian)."""
+    files = _take_files(options)
+    check_options(lg.adjust, options)
+    return run(edits.adjust(**options), files)
+
+
+@click.command()
+@image_files
+@options_of(
     lg.bilateral_filter,
     sigma_spatial="How far to smooth, in pixels.",
     sigma_color="Steps well above this fraction of the range survive.",
@@ -123,7 +139,7 @@ def transfer(small_in: Path, small_out: Path, weights: Path | None, **options: A
     return run(learn(lg.read(small_in), lg.read(small_out), mask, **options), files)
 
 
-COMMANDS = (enhance, smooth, blur, tonemap, transfer)
+COMMANDS = (enhance, adjust, smooth, blur, tonemap, transfer)
 
 
 def _take_files(options: dict[str, Any]) -> Files:

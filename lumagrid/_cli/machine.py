@@ -72,6 +72,7 @@ def _call_everything(image: np.ndarray) -> None:
         lg.box_blur(image, 3, arithmetic="halide")
     lg.bilateral_filter(image)
     lg.local_laplacian(image)
+    lg.adjust(image, shadows=0.5)
     lg.tone_map(image)
     small = image[:_TINY, :_TINY].copy()
     for other in range(1, 5):

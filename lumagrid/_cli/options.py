@@ -97,7 +97,7 @@ image_files = _together(
     click.option(
         "--quality",
         type=click.IntRange(1, 100),
-        help="For JPEG (by default 95), AVIF and HEIC (90), and WebP (by default lossless).",
+        help="For JPEG (by default 95), AVIF (90), HEIC (80), and WebP (by default lossless).",
     ),
     click.option("--compare", is_flag=True, help="Also write before and after, side by side."),
 )

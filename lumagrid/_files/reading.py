@@ -8,6 +8,7 @@ import numpy as np
 from lumagrid._files import colour, formats
 from lumagrid._files.codecs import Decoded, UnsupportedError
 from lumagrid._files.formats import Format, PathLike
+from lumagrid._files.metadata import canon
 from lumagrid._files.picture import Channels, Picture, Storage
 from lumagrid._files.pixels import from_ink, unpremultiply
 
@@ -79,7 +80,9 @@ def _decode(name: str, every_page: bool) -> tuple[Format, Decoded]:
     formats.format_of(name, "read")
     try:
         kind = formats.recognise(start) or _refuse(start)
-        return kind, kind.codec().decode(name, every_page)
+        decoded = kind.codec().decode(name, every_page)
+        canon.add_entries(name, decoded.metadata)
+        return kind, decoded
     except UnsupportedError as reason:
         raise ValueError(f"cannot read {name}: {reason}") from None
     except Exception as error:  # Each library has its own ways to fail on a damaged file.

@@ -41,8 +41,8 @@ def write(
     like : Picture, optional
         The picture whose colour profile, metadata, axes and meaning of channels to keep.
     quality : int, optional
-        From 1 to 100, for the formats that compress with loss. By default it is 95 for JPEG and 90
-        for AVIF and HEIC, and WebP is lossless.
+        From 1 to 100, for the formats that compress with loss. By default it is 95 for JPEG, 90
+        for AVIF and 80 for HEIC, and WebP is lossless.
     channel_axis : int, None or "auto"
         The axis of the channels, or None for grey. Axes before the image's are a batch. "auto"
         goes by `like` if that is a batch, and otherwise takes the last of three or more axes.

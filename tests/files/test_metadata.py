@@ -214,6 +214,24 @@ def test_maker_notes_stay_where_their_offsets_point(order, caption):
         lg.write("out.tif", picture.pixels, like=picture)
 
 
+def test_canons_notes_have_names_and_are_written_as_they_were(copy):
+    exif = camera_exif()
+    file_number = struct.pack("<HHHIII", 1, 8, 4, 1, 1234, 0)  # A directory of one entry.
+    exif.endian, exif[Tag.Make], exif.get_ifd(IFD.Exif)[Tag.MakerNote] = "<", "Canon", file_number
+    Path("in.jpg").write_bytes(encoded("jpeg", exif=exif))
+    assert lg.read("in.jpg").metadata["Canon:FileNumber"] == 1234
+    assert copy("in.jpg", "out.png") == ""
+    assert Image.open("out.png").getexif().get_ifd(IFD.Exif)[Tag.MakerNote] == file_number
+    assert copy("in.jpg", "out.tif").strip().endswith("metadata: the maker notes")
+
+
+def test_camera_data_in_the_wrong_directory_is_found():
+    exif = Image.Exif()
+    exif[Tag.ExposureTime] = IFDRational(1, 4)
+    Path("in.tif").write_bytes(encoded("tiff", exif=exif))
+    assert lg.read("in.tif").metadata["ExposureTime"] == 0.25
+
+
 @pytest.mark.parametrize("keyword", ["Description", "Comment", "Author", "parameters"])
 def test_a_text_too_long_for_jpeg_is_named(copy, keyword):
     texts = PngImagePlugin.PngInfo()

@@ -19,6 +19,7 @@ from tests.files.others import linear_profile, load, sample, save, srgb
         ("enhance", lg.local_laplacian, {}),
         ("enhance --detail -0.5", lg.local_laplacian, {"detail": -0.5}),
         ("enhance --paris-curve .3 2 1", lg.local_laplacian, {"curve": lg.paris_curve(0.3, 2)}),
+        ("adjust --shadows 0.5 --clarity -0.3", lg.adjust, {"shadows": 0.5, "clarity": -0.3}),
         ("smooth", lg.bilateral_filter, {}),
         ("smooth --value-range 0 300", lg.bilateral_filter, {"value_range": (0, 300)}),
         ("smooth --guide guide.png", lg.bilateral_filter, {"guide": sample(1)[::-1]}),
@@ -33,7 +34,7 @@ def test_options_and_defaults_are_the_functions(run, line, function, options):
     assert_array_equal(load("out.png"), function(sample(), **options))
 
 
-@pytest.mark.parametrize("line", ["enhance --detail 0", "smooth --sigma-color 0.01"])
+@pytest.mark.parametrize("line", ["enhance --detail 0", "smooth --sigma-color 0.01", "adjust"])
 def test_hdr_keeps_its_range(run, line):
     light = np.repeat(np.float16([0.001, 0.18, 5000]), 20)[:, None, None] * np.ones((9, 3), "f2")
     save("in.exr", light)
@@ -47,6 +48,15 @@ def test_enhancing_hdr_boosts_shadows_and_highlights_alike(run):
         save("in.exr", level * ripple)
         run("enhance in.exr -o out.exr --overwrite")
         assert 1.5 < load("out.exr").std() / (level * ripple).std() < 2.2
+
+
+def test_adjust_treats_linear_light_as_it_is_displayed(run):
+    light = sample(3, "float32") ** 2
+    light[:2], light[-2:] = 0, 40
+    save("in.exr", light)
+    assert run("adjust in.exr -o out.exr --shadows 0.8") == (0, "", "")
+    assert_allclose(srgb(load("out.exr")), lg.adjust(srgb(light), shadows=0.8), atol=1e-4)
+    assert_allclose(load("out.exr")[[0, -1]], light[[0, -1]], rtol=1e-4, atol=1e-6)
 
 
 def test_blur_leaves_no_dark_fringe_on_a_render(run):
@@ -161,8 +171,8 @@ def test_demo_replaces_its_pictures(run):
     Path("lumagrid-demo/box_blur.jpg").write_text("from an earlier run")
     outcome = run("demo")
     assert outcome.status == 0
-    assert outcome.out.count("from the reference") == 5
+    assert outcome.out.count("from the reference") == 6
     sheets = [np.asarray(Image.open(path), int) for path in Path("lumagrid-demo").iterdir()]
-    assert len(sheets) == 5
+    assert len(sheets) == 6
     for sheet in sheets:
         assert np.abs(sheet[:, :1536] - sheet[:, -1536:]).mean() > 1

@@ -236,6 +236,13 @@ def test_logluv_is_linear_light():
     assert_allclose(picture.pixels, light, rtol=0.04, strict=True)
 
 
+def test_a_misstated_length_of_plain_pixels_does_no_harm():
+    tifffile.imwrite("in.tif", sample())
+    with tifffile.TiffFile("in.tif", mode="r+b") as tiff:
+        tiff.pages.first.tags["StripByteCounts"].overwrite(8 * sample().nbytes)
+    assert_array_equal(lg.read("in.tif").pixels, sample())
+
+
 def test_floats_of_24_bits():
     values = np.float32([[0, 0.25, -3, 1000]])
     tifffile.imwrite("in.tif", np.zeros((1, 4), np.float32))

@@ -19,7 +19,7 @@ from lumagrid._files.picture import ColourTags
 from lumagrid._files.pixels import widened
 from lumagrid._loading import load
 
-_QUALITY = 90
+_QUALITY = 80
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _REC_601_MATRIX = 6
 _HDR_HINTS = (
@@ -77,6 +77,8 @@ def encode(path: Path, draft: Draft) -> None:
             matrix_coefficients=_REC_601_MATRIX,
             full_range_flag=1,
         )
+    if "x265" in _library().libheif_info()["HEIF"]:
+        options["enc_params"] = {"preset": "fast"}  # Half the default's time, for 5% more bytes.
     encoded, quality = io.BytesIO(), draft.quality or _QUALITY
     try:
         _library().encode(

@@ -106,7 +106,10 @@ def is_about_the_picture(where: int, code: int) -> bool:
 def name_of(where: int, code: int) -> str | None:
     """A tag's name. Unknown tags of the camera's directory and of the location's go by number."""
     prefix = {CAMERA: "Exif", GPS: "GPS"}.get(where)
-    return _names().get((where, code), prefix and f"{prefix}:0x{code:04X}")
+    # Many programs put the camera's tags in the main directory, or the other way round.
+    mistaken = {MAIN: CAMERA, CAMERA: MAIN}.get(where, where)
+    name = _names().get((where, code)) or _names().get((mistaken, code))
+    return name or (prefix and f"{prefix}:0x{code:04X}")
 
 
 def _place_of(name: str) -> tuple[int, int] | None:

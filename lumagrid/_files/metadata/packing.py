@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lumagrid._files.metadata import exif, iptc, xmp
+from lumagrid._files.metadata import canon, exif, iptc, xmp
 from lumagrid._files.picture import Picture, Private
 
 # Entries that say only what every file implies.
@@ -36,7 +36,9 @@ class Packer:
     def __init__(self, like: Picture, format_name: str, keeps_stack: bool = False) -> None:
         self.values = dict(like.metadata)
         self._storage, self._format = like._storage, format_name
-        self._kept: set[str] = set()
+        self._kept = {
+            name for name in self.values if name.startswith(canon.PREFIX)
+        }  # In the notes.
         self._kept_private: set[str] = set()
         self.left_behind = list(like._storage.left_behind)
         if like._storage.stack and not keeps_stack:

@@ -83,7 +83,7 @@ _CONTAINERS = {
     "Bag": "dc:subject|.*:(SupplementalCategories|SubjectCode|Scene|PersonInImage)",
 }
 _NUMERIC = re.compile("IPTC:(Rating|CopyrightStatus)|Orientation|.*Resolution.*|Exif:.*")
-_COORDINATE = re.compile("gps|latitude|longt?itude|altitude", re.IGNORECASE)
+_COORDINATE = re.compile("^exif:gps|latitude|longt?itude", re.IGNORECASE)
 # What describes one file's encoding, previews or attachments would be false in another file.
 _ABOUT_THE_FILE = re.compile(
     r"tiff:(Image(Width|Length)|BitsPerSample|Compression|Photometric.*|SamplesPer.*|Planar.*"

@@ -1,6 +1,7 @@
 """From the samples that a TIFF page stores to grey, RGB or CMYK pixels."""
 
 import math
+import operator
 from typing import Any
 
 import imagecodecs
@@ -54,9 +55,11 @@ def require_supported(page: Any) -> None:
 def require_whole(page: Any) -> None:
     """tifffile would fill missing strips with black, and its codecs a cut one with grey."""
     first = page.keyframe
-    ends = np.add(page.dataoffsets, page.databytecounts, dtype=np.uint64, casting="unsafe")
-    too_few = len(ends) < math.prod(first.chunked) and not first.is_contiguous
-    if too_few or ends.max() > page.parent.filehandle.size:
+    offsets, lengths = page.dataoffsets, page.databytecounts
+    if first.is_contiguous:  # The length of plain pixels is known, and some programs misstate it.
+        offsets, lengths = offsets[:1], (first.nbytes,)
+    too_few = not first.is_contiguous and len(offsets) < math.prod(first.chunked)
+    if too_few or max(map(operator.add, offsets, lengths)) > page.parent.filehandle.size:
         raise ValueError("some of its strips or tiles are missing")
 
 
