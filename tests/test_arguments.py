@@ -156,6 +156,13 @@ def test_out_may_overlap_the_input(backend, name, shift):
     assert_close(out, expected, OPERATORS[name].tolerance)
 
 
+def test_out_may_overlap_the_guide(backend):
+    image, guide = noise(150, 40), photo(150, 40)
+    expected = lg.bilateral_filter(image, guide=guide[::-1], backend=backend)
+    lg.bilateral_filter(image, guide=guide[::-1], out=guide, backend=backend)
+    assert_close(guide, expected, OPERATORS["bilateral"].tolerance)
+
+
 def test_a_refused_call_in_place_loses_nothing(backend):
     image = photo(40, 30)
     image[-1, -1] = 255

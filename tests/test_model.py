@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -48,6 +49,12 @@ def test_format_1_still_opens():
     np.testing.assert_allclose(lg.bgu_apply(model, IMAGE), IMAGE[..., ::-1] * 16.0, atol=1)
 
 
+def one_spoiled(value):
+    coefficients = lg.BGUModel.load(DATA / "bgu-model-1.npz").coefficients.copy()
+    coefficients.flat[100] = value
+    return coefficients
+
+
 def rewritten(path, **changes):
     with np.load(DATA / "bgu-model-1.npz") as stored:
         np.savez(path, **{**stored, **changes})
@@ -70,7 +77,7 @@ def test_a_newer_file_asks_for_an_upgrade(tmp_path):
         {"lumagrid_bgu_version": np.inf},
         {"lumagrid_bgu_version": 1.5},
         {"cell_size": np.inf},
-        {"coefficients": np.full((4, 6, 9, 3, 4), np.nan, np.float32)},
+        *({"coefficients": one_spoiled(value)} for value in (np.nan, np.inf, -np.inf)),
         {"target_dtype": "int64"},
         {"target_range": [1, 0]},
         {"coefficients": np.zeros((4, 6, 9, 3, 3), np.float32)},
@@ -104,3 +111,12 @@ def test_a_model_that_could_not_be_loaded_is_not_saved(tmp_path):
     with pytest.raises(ValueError, match="NaN"):
         lg.bgu_fit(image, image, check_values=False).save(tmp_path / "m.npz")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege")
+def test_saving_through_a_link_replaces_its_target(model, tmp_path):
+    (tmp_path / "stored").write_text("old")
+    (tmp_path / "link").symlink_to("stored")
+    model.save(tmp_path / "link")
+    assert (tmp_path / "link").is_symlink()
+    assert_same(lg.BGUModel.load(tmp_path / "stored"), model)

@@ -96,6 +96,8 @@ def test_bgu_changes_channels_types_and_scales():
     depth = lg.bgu_upsample(small, small[..., 0] / 3, image, target_range=(0, 85))
     assert (depth.shape, depth.dtype) == ((60, 80), np.float64)
     np.testing.assert_allclose(depth, image[..., 0] / 3, atol=1e-3)
+    in_metres = lg.bgu_fit(small, small[..., 0] / 3, target_range=(0, 85))
+    np.testing.assert_allclose(lg.bgu_apply(in_metres, image, dtype="f4"), depth, atol=1e-3)
 
     tint = np.float32([1, 0.5, 0.25]) / 255
     model = lg.bgu_fit(small[..., 0], small[..., :1] * tint)

@@ -10,7 +10,7 @@ from lumagrid._executor.settings import Backends, Form, Image, Layout, Settings
 from refimpl.backend import Range
 
 MAX_SIGMA_SPATIAL = 1024
-_HALO_CELLS = 4  # Half a cell of splat, two of blur and one of slice, rounded up.
+_HALO_CELLS = 3  # Tiles end on nodes. From there, two cells of blur and half a cell of splat.
 
 
 @dataclass(frozen=True, slots=True)
