@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kernels_cuda import copying, driver, runtime
+from kernels_cuda import copying, driver, runtime, tables
 from kernels_cuda.driver import Memory, Stream
 from kernels_cuda.views import Shape, View, packed_strides
 
@@ -56,12 +56,27 @@ def empty(stream: Stream, shape: Shape, dtype: Any = np.float32) -> DeviceArray:
     return packed_array(stream, Memory(stream, math.prod(shape) * dtype.itemsize), shape, dtype)
 
 
+def reserve(stream: Stream, shape: Shape, dtype: np.dtype) -> DeviceArray:
+    """An array with no memory yet. `runtime.run` allocates its `out` along with its scratch."""
+    return packed_array(stream, Memory(stream), shape, dtype)
+
+
 def upload(stream: Stream, source: np.ndarray) -> DeviceArray:
     """The copy is complete on return, without a wait for the stream. A CUDA graph keeps it."""
     memory = driver.upload(stream.gpu, source)
-    with stream.gpu.current():
-        memory.free_on(None if stream.is_capturing() else stream)
+    with stream.gpu.current(stream.is_current):
+        memory.stream = None if stream.is_capturing() else stream
     return packed_array(stream, memory, source.shape, source.dtype)
+
+
+def as_table(stream: Stream, source: np.ndarray) -> DeviceArray:
+    """As `upload`, but only once for an array over `bytes`, which can never change."""
+    owner = source.base
+    if not isinstance(owner, np.ndarray) or not isinstance(owner.base, bytes):
+        return upload(stream, source)
+    if owner.nbytes != source.nbytes or not source.flags.c_contiguous:
+        return upload(stream, source)
+    return packed_array(stream, tables.table_for(stream.gpu, owner), source.shape, source.dtype)
 
 
 def copy(destination: DeviceArray, source: DeviceArray) -> None:

@@ -9,7 +9,6 @@ import os
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 from kernels_cuda import toolkit
@@ -20,7 +19,10 @@ _NAME_DIGITS = 32
 
 def fetch(name: str, variant: str, compile_anew: Callable[[], bytes]) -> bytes:
     """A kernel's machine code: from the disk if it is there and intact, and otherwise compiled."""
-    folder, key = toolkit.cache_folder(), f"{_fingerprint()} {name} {variant}".encode()
+    folder, key = (
+        toolkit.cache_folder(),
+        f"{_SOURCES} {toolkit.versions()} {name} {variant}".encode(),
+    )
     if folder is None:
         return compile_anew()
     path = folder / f"{name}-{hashlib.sha256(key).hexdigest()[:_NAME_DIGITS]}.cuda"
@@ -55,8 +57,3 @@ def _hash_sources() -> str:
 
 
 _SOURCES = _hash_sources()  # Now, as an upgrade may replace the files under a running process.
-
-
-@cache
-def _fingerprint() -> str:
-    return f"{_SOURCES} {toolkit.versions()}"

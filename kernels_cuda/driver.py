@@ -6,9 +6,9 @@ device never changes.
 """
 
 import ctypes
+import sys
 import threading
-import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
@@ -16,14 +16,18 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as bindings
 
+from refimpl.backend import BackendUnavailableError
+
 Capability = tuple[int, int]
 
 OLDEST_CAPABILITY: Capability = (7, 5)
 DEFAULT_STREAM = 1  # The legacy default stream, as DLPack and the CUDA array interface number it.
+HOLDING_THREAD = "lumagrid-holds-arrays"
 # Freed memory up to this much stays in the pool, as mapping it anew takes longer than most kernels.
 _POOL_BYTES = 2 * 2**30
 _STATUS = bindings.CUresult
 _UNTIMED = bindings.CUevent_flags.CU_EVENT_DISABLE_TIMING.value
+_SLEEPING = bindings.CUevent_flags.CU_EVENT_BLOCKING_SYNC.value  # Waiting for it takes no CPU.
 
 
 class CudaError(RuntimeError):
@@ -65,7 +69,10 @@ class Gpu:
             call("cuDeviceGetAttribute", minor, handle),
         )
         if self.capability < OLDEST_CAPABILITY:
-            raise CudaError(f"GPU {ordinal} is older than compute capability 7.5")
+            raise BackendUnavailableError(
+                f"the cuda back end needs compute capability 7.5 or later, and GPU {ordinal} has "
+                "{}.{}: use another GPU, or backend='cpu'".format(*self.capability)
+            )
         self._context = call("cuDevicePrimaryCtxRetain", handle)
         self._context_number = int(self._context)
         independent = bindings.CUstream_flags.CU_STREAM_NON_BLOCKING.value
@@ -78,9 +85,12 @@ class Gpu:
             self.event = call("cuEventCreate", _UNTIMED)
         self.event_lock = threading.Lock()
 
-    def enter(self) -> bool:
-        """Make the context current. True means that `leave` has to be called."""
-        if int(call("cuCtxGetCurrent")) == self._context_number:
+    def is_current(self) -> bool:
+        return int(call("cuCtxGetCurrent")) == self._context_number
+
+    def enter(self, is_current: bool | None = None) -> bool:
+        """Make the context current, if it is not. True means that `leave` has to be called."""
+        if self.is_current() if is_current is None else is_current:
             return False
         call("cuCtxPushCurrent", self._context)
         return True
@@ -89,8 +99,8 @@ class Gpu:
         call("cuCtxPopCurrent")
 
     @contextmanager
-    def current(self) -> Iterator[None]:
-        must_leave = self.enter()
+    def current(self, is_current: bool | None = None) -> Iterator[None]:
+        must_leave = self.enter(is_current)
         try:
             yield
         finally:
@@ -155,13 +165,14 @@ def ordinal_of(address: int) -> int:
 
 
 class Stream:
-    """A queue of work on a GPU. Its methods need that GPU's context to be current."""
+    """A queue of work on a GPU. All methods but `finish` need its context to be current."""
 
-    __slots__ = ("_owner", "gpu", "handle")
+    __slots__ = ("_owner", "gpu", "handle", "is_current")
 
     def __init__(self, gpu: Gpu, handle: int, owner: Any = None) -> None:
         self.gpu, self.handle = gpu, handle or DEFAULT_STREAM
         self._owner = owner  # Keeps the handle valid for as long as memory may be freed on it.
+        self.is_current: bool | None = None  # Whether the context is, if a call has already asked.
 
     def allocate(self, size: int) -> int:
         """While a graph is captured this memory becomes the graph's own, as long as it exists."""
@@ -179,9 +190,8 @@ class Stream:
         call("cuStreamSynchronize", self.handle)
 
     def upload(self, address: int, source: np.ndarray) -> None:
-        """Copy a contiguous array, and wait until that is done."""
+        """Copy a contiguous array. If it is page-locked, it must last until `synchronize`."""
         call("cuMemcpyHtoDAsync", address, source.ctypes.data, source.nbytes, self.handle)
-        self.synchronize()
 
     def download(self, destination: np.ndarray, address: int) -> None:
         """Copy into a contiguous array, and wait until that is done."""
@@ -195,23 +205,62 @@ class Stream:
             call("cuEventRecord", self.gpu.event, other.handle)
             call("cuStreamWaitEvent", self.handle, self.gpu.event, 0)
 
+    def finish(
+        self, others: Iterable["Stream"], used: Iterable[Any] = (), borrowed: Sequence[Any] = ()
+    ) -> None:
+        """End a call whose work is all queued here.
+
+        The other streams wait for it, each `Memory` or `Table` that it used is told, and borrowed
+        objects stay alive until the work is done.
+        """
+        must_leave = self.gpu.enter(self.is_current)
+        try:
+            for other in others:
+                other.wait_for(self)
+            for each in used:
+                each.end_use(self)
+            if borrowed and not self.is_capturing():
+                done = call("cuEventCreate", _UNTIMED | _SLEEPING)
+                call("cuEventRecord", done, self.handle)
+                # It is no daemon, as the memory must not be given back during Python's shutdown.
+                threading.Thread(None, _hold, HOLDING_THREAD, (self.gpu, done, borrowed)).start()
+        finally:
+            if must_leave:
+                self.gpu.leave()
+
+
+def _hold(gpu: Gpu, event: Any, objects: Any) -> None:
+    """A thread keeps its arguments alive, so this one only has to wait."""
+    with suppress(CudaError), gpu.outside_capture():
+        call("cuEventSynchronize", event)
+        call("cuEventDestroy", event)
+
 
 class Memory:
     """Bytes on a GPU. They are freed in stream order, so it is safe to drop them after a launch."""
 
-    def __init__(self, stream: Stream, size: int) -> None:
-        with stream.gpu.current():
-            self.address = stream.allocate(max(size, 1))
-        self._finalizer: Any = None
-        self.free_on(stream)
+    __slots__ = ("address", "stream")
 
-    def free_on(self, stream: Stream | None) -> None:
-        """Choose the stream whose work has to end before the memory is reused. None keeps it."""
-        if self._finalizer:
-            self._finalizer.detach()
-        if stream:
-            self._finalizer = weakref.finalize(self, _free, stream, self.address)
-            self._finalizer.atexit = False
+    def __init__(self, stream: Stream, size: int | None = None) -> None:
+        """Without a size, it is empty until `allocate`."""
+        self.stream: Stream | None = stream  # Whose work must end before reuse. None is for good.
+        self.address = 0
+        if size is not None:
+            self.allocate(stream, size)
+
+    def allocate(self, stream: Stream, size: int) -> None:
+        with stream.gpu.current(stream.is_current):
+            self.address = stream.allocate(max(size, 1))
+
+    def end_use(self, stream: Stream) -> None:
+        """Free it now, which takes fewer calls than when it dies."""
+        if self.stream and self.address:
+            self.stream = None
+            stream.free(self.address)
+
+    def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
+        if self.stream and self.address and not is_finalizing():
+            _free(self.stream, self.address)
 
 
 def _free(stream: Stream, address: int) -> None:
@@ -221,9 +270,10 @@ def _free(stream: Stream, address: int) -> None:
 
 
 def upload(gpu: Gpu, source: np.ndarray) -> Memory:
-    """A copy that any stream may use at once. The caller has to choose `free_on`."""
+    """A copy that any stream may use at once. The caller has to set its `stream`."""
     with gpu.outside_capture():
-        memory = Memory(gpu.uploads, source.nbytes)
+        memory, packed = Memory(gpu.uploads, source.nbytes), np.ascontiguousarray(source)
         if source.size:
-            gpu.uploads.upload(memory.address, np.ascontiguousarray(source))
+            gpu.uploads.upload(memory.address, packed)
+        gpu.uploads.synchronize()
     return memory

@@ -1,4 +1,4 @@
-"""The error for a toolkit that is missing or broken. This module must import without one."""
+"""The errors for a toolkit that is missing or broken. This module must import without one."""
 
 import os
 
@@ -7,14 +7,17 @@ from refimpl.backend import BackendUnavailableError
 _SWITCHES = ("NUMBA_DISABLE_JIT", "NUMBA_ENABLE_CUDASIM")  # Either leaves Numba without a compiler.
 
 
-def unusable_toolkit(error: BaseException) -> BackendUnavailableError:
-    """Packages that do not suit each other fail in many ways, but the fix is always the same."""
+def require_compiler() -> None:
     for name in _SWITCHES:
         if os.environ.get(name, "0") not in ("", "0"):
-            return BackendUnavailableError(
+            raise BackendUnavailableError(
                 f"the cuda back end cannot compile its kernels while {name} is set: unset it, or "
                 "use backend='reference'"
             )
+
+
+def unusable_toolkit(error: BaseException) -> BackendUnavailableError:
+    """Packages that do not suit each other fail in many ways, but the fix is always the same."""
     return BackendUnavailableError(
         "the cuda back end needs numba-cuda 0.30.4 or later and NVIDIA's compiler, and they are "
         f"missing or do not work ({first_line(error)}): pip install --upgrade 'lumagrid[cuda13]', "

@@ -175,6 +175,7 @@ class _Program:
         self._starts = (ctypes.c_uint64 * plan.arrays)()
         self._starts_lock = threading.Lock()
         self._scratch = list(plan.scratch_bytes.items())
+        self.scratch_bytes = self._scratch[0][1] if len(self._scratch) == 1 else 0
         self._tables = [tables.table_of(gpu, content) for content in plan.tables.values()]
         self.table_bytes = sum(table.nbytes for table in self._tables)
         for number, table in zip(plan.tables, self._tables, strict=True):
@@ -193,42 +194,46 @@ class _Program:
             for each, parameters in zip(plan.launches, self._parameters, strict=True)
         ]
 
-    def run(self, stream: Stream, starts: list[int]) -> int:
+    def run(self, stream: Stream, starts: list[int], lent: int = 0) -> int:
+        """`lent` is the address of `scratch_bytes`, if the caller has allocated those already."""
         gpu = stream.gpu
-        must_leave = gpu.enter()
+        must_leave = gpu.enter(stream.is_current)
         try:
             if not self._has_flags:
-                self._queue(stream, 0, starts)
+                self._queue(stream, 0, starts, lent)
                 return 0
-            flags = _spare_flags.pop() if _spare_flags else gpu.shared_with_host(_FLAGS)
-            flags[:] = _NO_FLAGS
-            self._queue(stream, ctypes.addressof(flags), starts)
+            try:
+                flags = _spare_flags.pop()
+            except IndexError:
+                flags = gpu.shared_with_host(_FLAGS)
+            ctypes.memset(flags, 0, ctypes.sizeof(flags))
+            self._queue(stream, ctypes.addressof(flags), starts, lent)
             stream.synchronize()
             raised = flags[:]
             _spare_flags.append(flags)  # Not after an error, when kernels may yet write to them.
-            return 0 if raised == _NO_FLAGS else sum(up << bit for bit, up in enumerate(raised))
+            return sum(up << bit for bit, up in enumerate(raised)) if any(raised) else 0
         finally:
             if must_leave:
                 gpu.leave()
 
-    def _queue(self, stream: Stream, flags: int, starts: list[Any]) -> None:
+    def _queue(self, stream: Stream, flags: int, starts: list[Any], lent: int) -> None:
         launch, handle, scratch = driver.bindings.cuLaunchKernel, stream.handle, []
         try:
             with self._starts_lock:
                 self._starts[0], self._starts[1 : len(starts) + 1] = flags, starts
                 for number, size in self._scratch:
-                    scratch.append(stream.allocate(size))
-                    self._starts[number] = scratch[-1]
+                    if not lent:
+                        scratch.append(stream.allocate(size))
+                    self._starts[number] = lent or scratch[-1]
                 for configuration, parameters in self._launches:
-                    (status,) = launch(*configuration, handle, parameters, 0)
+                    status = launch(*configuration, handle, parameters, 0)[0]
                     if status:
                         raise driver.failure("cuLaunchKernel", status)
         finally:
             for address in scratch:
                 stream.free(address)
             for table in self._tables:
-                if not table.is_permanent:
-                    table.note_use(stream)
+                table.end_use(stream)
 
     def _point_at(self, values: list[Any]) -> Any:
         """The driver takes the address of each parameter."""
@@ -237,7 +242,6 @@ class _Program:
         return (ctypes.c_void_p * len(places))(*places)
 
 
-_NO_FLAGS = [0] * _FLAGS
 _spare_flags: list[Any] = []
 _programs: dict[Hashable, _Program] = {}
 _programs_lock = threading.Lock()
@@ -245,7 +249,7 @@ _programs_lock = threading.Lock()
 
 def run(planner: Planner, settings: Hashable, call: "Call[DeviceArray]") -> int:
     """Queue an operator on the stream of its result. If it checks values, wait for its faults."""
-    stream, table = call.out.array.stream, call.table
+    out, stream, table = call.out.array, call.out.array.stream, call.table
     starts: list[int] = []
     key: list[Any] = [planner, settings, stream.gpu, id(table), call.window]
     for pixels in call.image, call.out, call.companion, call.weights:
@@ -253,7 +257,13 @@ def run(planner: Planner, settings: Hashable, call: "Call[DeviceArray]") -> int:
     program = _programs.get(tuple(key))
     if program is None:
         program = _remember(key, _Program(stream.gpu, plan_call(planner, settings, call)))
-    return program.run(stream, starts)
+    if out.address:
+        return program.run(stream, starts)
+    # The result was only reserved, so one allocation can hold both it and the scratch.
+    size = tiles(out.nbytes, _SCRATCH_ALIGNMENT) * _SCRATCH_ALIGNMENT
+    out.owner.allocate(stream, size + program.scratch_bytes)
+    out.address = starts[1] = out.owner.address
+    return program.run(stream, starts, out.address + size if program.scratch_bytes else 0)
 
 
 def run_on_arrays(

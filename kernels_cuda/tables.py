@@ -18,21 +18,24 @@ PERMANENT_BYTES = 64 * 2**20
 
 _permanent: list["Table"] = []
 _by_content: weakref.WeakValueDictionary[tuple[Gpu, bytes], "Table"] = weakref.WeakValueDictionary()
+_by_identity: dict[tuple[Gpu, int], "Table"] = {}
 
 
 class Table:
     def __init__(self, gpu: Gpu, content: np.ndarray) -> None:
         self._memory = driver.upload(gpu, content)
-        self._memory.free_on(gpu.retiring)
+        self._memory.stream = gpu.retiring
         self.address, self.nbytes = self._memory.address, content.nbytes
-        self.is_permanent = self._was_used = False
+        self._is_permanent = self._was_used = False
 
-    def note_use(self, stream: Stream) -> None:
-        """Call this after the launches that read the table, unless it `is_permanent`."""
+    def end_use(self, stream: Stream) -> None:
+        """Call this after the launches that read the table."""
+        if self._is_permanent:
+            return
         is_worth_keeping = self._was_used and self.nbytes <= _room_left()
         if is_worth_keeping or stream.is_capturing():
             _permanent.append(self)
-            self.is_permanent = True
+            self._is_permanent = True
         else:
             stream.gpu.retiring.wait_for(stream)
         self._was_used = True
@@ -43,6 +46,15 @@ def table_of(gpu: Gpu, content: np.ndarray) -> Table:
     content = np.ascontiguousarray(content)
     key = gpu, hashlib.sha256(content.data).digest()
     return _by_content.get(key) or _by_content.setdefault(key, Table(gpu, content))
+
+
+def table_for(gpu: Gpu, owner: np.ndarray) -> Table:
+    """The table of an array that never changes. It is found by identity, and dies with it."""
+    key = gpu, id(owner)
+    if key not in _by_identity:
+        _by_identity.setdefault(key, Table(gpu, owner))
+        weakref.finalize(owner, _by_identity.pop, key, None).atexit = False
+    return _by_identity[key]
 
 
 def _room_left() -> int:

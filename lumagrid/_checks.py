@@ -46,7 +46,7 @@ def sigma_color(value: Any) -> float:
         warnings.warn(
             f"sigma_color is a fraction of the range, so {sigma:g} keeps no edge and gives a plain "
             "blur: if it is in levels of 0..255, as in OpenCV, divide it by 255",
-            stacklevel=3,
+            stacklevel=4,
         )
     return sigma
 

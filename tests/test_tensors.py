@@ -87,3 +87,17 @@ def test_layout_and_class_are_kept(name, layout):
 def test_an_expanded_tensor_is_no_place_for_a_result():
     with pytest.raises(ValueError, match="share memory"):
         lg.box_blur(torch.rand(8, 8), out=torch.zeros(8).expand(8, 8))
+
+
+@pytest.mark.parametrize("name", ["laplacian", "bgu"])
+def test_calls_work_inside_torch_compile_without_being_traced(backend, name):
+    call = OPERATORS[name].bind(photo(20, 31), wrap=torch.from_numpy, backend=backend)
+    graphs = []
+
+    def note(graph, inputs):
+        graphs.append([node.op for node in graph.graph.nodes].count("call_function"))
+        return graph
+
+    torch.compiler.reset()
+    assert torch.equal(torch.compile(lambda: 2 * call(), backend=note)(), 2 * call())
+    assert graphs == [1]

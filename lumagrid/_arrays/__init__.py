@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+_DLPACK_CUDA = (2, 13)  # DLPack's numbers for memory on an NVIDIA GPU, and for managed memory.
+
 
 def is_instance(array: Any, module: str, name: str) -> bool:
     """`isinstance` for a class of another library, which is not imported just to ask."""
@@ -28,4 +30,19 @@ def is_labelled(array: Any) -> bool:
 def on_device(array: Any) -> bool:
     if type(array) is np.ndarray:
         return False
-    return array.is_cuda if is_tensor(array) else hasattr(array, "__cuda_array_interface__")
+    if is_tensor(array):
+        return bool(array.is_cuda)
+    return uses_dlpack(array) or _has_cuda_interface(array)
+
+
+def uses_dlpack(array: Any) -> bool:
+    """Whether an array other than a tensor is on a GPU, and is best reached through DLPack."""
+    if not hasattr(array, "__dlpack_device__"):
+        return False
+    if is_instance(array, "jax", "Array"):  # Its CUDA array interface names no stream.
+        return any(device.platform == "gpu" for device in array.devices())
+    return not _has_cuda_interface(array) and array.__dlpack_device__()[0] in _DLPACK_CUDA
+
+
+def _has_cuda_interface(array: Any) -> bool:
+    return hasattr(array, "__cuda_array_interface__")

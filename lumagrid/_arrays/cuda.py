@@ -1,40 +1,46 @@
 """The place of the CUDA kernels: how arrays of each library get to a GPU, and back."""
 
 import sys
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kernels_cuda.errors import first_line, unusable_toolkit
+from kernels_cuda.errors import first_line, require_compiler, unusable_toolkit
+from kernels_cuda.views import packed_strides
 from lumagrid import _checks
-from lumagrid._arrays import is_instance, is_tensor, on_device, tensors
+from lumagrid._arrays import dlpack, is_instance, is_tensor, on_device, tensors, uses_dlpack
 from lumagrid._arrays.axes import Shape
 from lumagrid._arrays.host import Host
 from lumagrid._loading import load
-from refimpl.backend import BFLOAT16, TYPE_RANGES, BackendUnavailableError
+from refimpl.backend import TYPE_RANGES, BackendUnavailableError
 
 if TYPE_CHECKING:
     from kernels_cuda.arrays import DeviceArray
     from kernels_cuda.driver import Stream
+
+_numpy_type = lru_cache(maxsize=32)(np.dtype)
 
 
 class Device(Host):
     """One call on a GPU: the one that holds the image, and in order on the image's stream."""
 
     def __init__(self, image: Any) -> None:
-        super().__init__("cuda")
-        self._image = image if on_device(image) else None
-        self._others: list[Stream] = []  # The streams of arguments, where they are not ours.
+        self.backend, self._image = "cuda", image if on_device(image) else None
         self._driver, self._arrays = _back_end()
         self._stream = self._stream_of(self._image)
+        self._stream.is_current = self._stream.gpu.is_current()
+        self._others: list[Stream] = []  # The streams of arguments, where they are not ours.
+        self._capsules: list[Any] = []  # What keeps the memory of DLPack's arrays.
+        self._own: list[Any] = []  # Our memory and tables, which are told when the call is over.
 
     def take(self, name: str, array: Any) -> "DeviceArray":
-        if isinstance(array, self._arrays.DeviceArray):  # An earlier step of this call made it.
+        if type(array) is self._arrays.DeviceArray:  # An earlier step of this call made it.
             return array
-        if on_device(array):
+        if array is self._image or on_device(array):
             return self._borrow(name, array)
-        return self._arrays.upload(self._stream, super().take(name, array))
+        send = self._arrays.as_table if name == "model" else self._arrays.upload
+        return self._owning(send(self._stream, super().take(name, array)))
 
     def take_out(self, out: Any) -> "DeviceArray":
         if on_device(out) != (self._image is not None):
@@ -43,23 +49,28 @@ class Device(Host):
         if self._image is None:
             out = super().take_out(out)
             return self.empty(out.shape, out.dtype.newbyteorder("="))
-        if not is_tensor(out) and out.__cuda_array_interface__["data"][1]:
-            raise ValueError("out is read-only: pass a writable array")
+        if is_instance(out, "jax", "Array"):
+            raise ValueError("out is a JAX array, which must never change: leave out the argument")
         return self._borrow("out", out)
 
     def empty(self, shape: Shape, dtype: np.dtype) -> "DeviceArray":
         """An array that the image's own library allocates, so that it can be handed back."""
         image = self._image
         if image is None or is_tensor(image):  # The executor has made a tensor's result already.
-            return self._arrays.empty(self._stream, shape, dtype)
+            return self._owning(self._arrays.empty(self._stream, shape, dtype))
         if _is_cupy(image):
             with image.device:
                 owner = sys.modules["cupy"].empty(shape, dtype)
+        elif uses_dlpack(image) and dlpack.has_namespace(image):
+            owner = dlpack.new_result(image, shape, dtype)
         else:
             with self._stream.gpu.current():
                 toolkit = load("kernels_cuda.toolkit")
                 owner = toolkit.numba_array(shape, dtype, image, self._stream.handle)
-        return self._view("out", owner)
+        return self._view("result", owner)[0]
+
+    def intermediate(self, shape: Shape, dtype: np.dtype) -> "DeviceArray":
+        return self._owning(self._arrays.reserve(self._stream, shape, dtype))
 
     def may_overlap(self, first: "DeviceArray", second: "DeviceArray") -> bool:
         (first_start, first_end), (second_start, second_end) = first.bounds(), second.bounds()
@@ -72,70 +83,100 @@ class Device(Host):
         return array.to_host()
 
     def deliver(self, result: "DeviceArray", out: Any) -> Any:
-        for other in self._others:
-            with other.gpu.current():
-                other.wait_for(self._stream)
-        if self._image is not None:
-            return result.owner if out is None else out
-        pixels = result.to_host()
+        pixels = result.to_host() if self._image is None else None
+        if self._others or self._capsules or self._own:
+            self._stream.finish(self._others, self._own, self._capsules)
+        if pixels is not None:
+            if out is not None:
+                np.copyto(super().take_out(out), pixels)
+            return super().deliver(pixels, out)
         if out is not None:
-            np.copyto(super().take_out(out), pixels)
-        return super().deliver(pixels, out)
+            return out
+        if self._capsules and uses_dlpack(result.owner):
+            return dlpack.hand_back(result.owner, self._make_wait)
+        return result.owner
+
+    def _make_wait(self, handle: int) -> None:
+        self._stream.finish([self._driver.Stream(self._stream.gpu, handle)])
+
+    def _owning(self, array: "DeviceArray") -> "DeviceArray":
+        self._own.append(array.owner)
+        return array
 
     def _borrow(self, name: str, array: Any) -> "DeviceArray":
         """A caller's device array, once it is known to be safe to use on our stream."""
-        if not is_tensor(array) and array.__cuda_array_interface__.get("mask") is not None:
-            raise TypeError(f"{name} has a mask, which would be lost: fill its masked pixels")
-        view = self._view(name, array)
-        if view.dtype not in TYPE_RANGES and view.dtype is not BFLOAT16:
-            raise _checks.unsupported_type(name, view.dtype)
-        if any(offset % view.dtype.itemsize for offset in (view.address, *view.strides)):
+        view, theirs = self._view(name, array)
+        size = view.dtype.itemsize
+        if view.address % size or any([stride % size for stride in view.strides]):  # noqa: C419
             raise ValueError(f"{name} is not aligned to its type, as a GPU needs: pass a copy")
-        theirs = self._stream if array is self._image else self._stream_of(array)
-        if view.nbytes and theirs.gpu.ordinal != self._stream.gpu.ordinal:
+        if theirs is self._stream or 0 in view.shape:
+            return view
+        if theirs.gpu is not self._stream.gpu:
             raise ValueError(
                 f"{name} is on GPU {theirs.gpu.ordinal}, but this call runs on GPU "
                 f"{self._stream.gpu.ordinal}: put all arrays on one"
             )
-        if view.nbytes and theirs.handle != self._stream.handle:
+        if theirs.handle != self._stream.handle:
             with theirs.gpu.current():
                 self._stream.wait_for(theirs)
             self._others.append(theirs)
         return view
 
-    def _view(self, name: str, array: Any) -> "DeviceArray":
+    def _view(self, name: str, array: Any) -> tuple["DeviceArray", "Stream"]:
+        """An array as ours, and the stream whose work has to end before it can be used."""
+        theirs = self._stream if array is self._image or name == "result" else None
+        dtype: Any
         if is_tensor(array):
-            dtype = tensors.type_of(name, array)
+            dtype, is_read_only = tensors.type_of(name, array), False
             address, shape = array.data_ptr(), tuple(array.shape)
-            strides = tuple(stride * dtype.itemsize for stride in array.stride())
+            strides: Shape | None = tuple([stride * dtype.itemsize for stride in array.stride()])
+        elif uses_dlpack(array):
+            theirs = theirs or self._stream_of(array)
+            if theirs.gpu is self._stream.gpu:  # The array's library makes our stream wait.
+                theirs = self._stream
+            capsule, address, shape, strides, dtype, is_read_only = dlpack.export(
+                array, theirs.handle
+            )
+            self._capsules.append(capsule)
         else:
             interface = array.__cuda_array_interface__
-            dtype = np.dtype(interface["typestr"])
-            address, shape = interface["data"][0], tuple(interface["shape"])
-            strides = tuple(interface.get("strides") or self._arrays.packed_strides(shape, dtype))
-        return self._arrays.DeviceArray(address, shape, strides, dtype, self._stream, array)
+            if interface.get("mask") is not None:
+                raise TypeError(f"{name} has a mask, which would be lost: fill its masked pixels")
+            dtype, (address, is_read_only) = _numpy_type(interface["typestr"]), interface["data"]
+            shape, strides = tuple(interface["shape"]), interface.get("strides")
+        if dtype not in TYPE_RANGES and not is_tensor(array):
+            raise _checks.unsupported_type(name, dtype)
+        if is_read_only and name == "out":
+            raise ValueError("out is read-only: pass a writable array")
+        strides = tuple(strides or packed_strides(shape, dtype))
+        view = self._arrays.DeviceArray(address, shape, strides, dtype, self._stream, array)
+        return view, theirs or self._stream_of(array)
 
     def _stream_of(self, array: Any) -> "Stream":
         """The stream on which an array's library would itself queue work on it."""
+        driver, owner = self._driver, None
         if array is None:
-            return self._driver.Stream(self._driver.gpu(self._driver.ordinal_of(0)), 0)
-        if is_tensor(array):
-            stream = sys.modules["torch"].cuda.current_stream(array.device)
-            return self._driver.Stream(
-                self._driver.gpu(array.device.index), stream.cuda_stream, stream
-            )
-        if _is_cupy(array):
+            ordinal, handle = driver.ordinal_of(0), 0
+        elif is_tensor(array):
+            ordinal = array.get_device()
+            handle = tensors.current_stream(ordinal)
+        elif _is_cupy(array):
             with array.device:
-                stream = sys.modules["cupy"].cuda.get_current_stream()
-            return self._driver.Stream(self._driver.gpu(array.device.id), stream.ptr, stream)
-        interface = array.__cuda_array_interface__
-        ordinal = self._driver.ordinal_of(interface["data"][0])
-        return self._driver.Stream(self._driver.gpu(ordinal), interface.get("stream") or 0, array)
+                owner = sys.modules["cupy"].cuda.get_current_stream()
+            ordinal, handle = array.device.id, owner.ptr
+        elif uses_dlpack(array):
+            ordinal, handle = array.__dlpack_device__()[1], 0
+        else:
+            interface, owner = array.__cuda_array_interface__, array
+            ordinal, handle = driver.ordinal_of(interface["data"][0]), interface.get("stream")
+        stream: Stream = driver.Stream(driver.gpu(ordinal), handle, owner)
+        return stream
 
 
 @cache
 def _back_end() -> tuple[Any, Any]:
     """The modules of the driver and of arrays, or an error that says what is missing."""
+    require_compiler()
     try:
         driver, arrays = load("kernels_cuda.driver"), load("kernels_cuda.arrays")
     except Exception as error:  # Packages that do not suit each other can raise anything.

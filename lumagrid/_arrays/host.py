@@ -55,6 +55,10 @@ class Host:
     def empty(self, shape: Shape, dtype: np.dtype) -> Any:
         return np.empty(shape, dtype)
 
+    def intermediate(self, shape: Shape, dtype: np.dtype) -> Any:
+        """An array that an operator fills whole, and that only later steps of this call read."""
+        return np.empty(shape, dtype)
+
     def may_overlap(self, first: Any, second: Any) -> bool:
         return np.may_share_memory(first, second)
 

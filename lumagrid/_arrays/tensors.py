@@ -1,7 +1,9 @@
 """PyTorch tensors, on any device. PyTorch has been imported by whoever made one."""
 
 import sys
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -9,6 +11,8 @@ from lumagrid import _checks
 from lumagrid._arrays.axes import Axes
 from refimpl.backend import BFLOAT16, TYPE_RANGES
 
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 _TYPES = {f"torch.{each}": each for each in TYPE_RANGES} | {"torch.bfloat16": BFLOAT16}
 _TYPE_NAMES = {each: name.removeprefix("torch.") for name, each in _TYPES.items()}
 
@@ -50,3 +54,27 @@ def new_result(image: Any, image_axes: Axes, axes: Axes, dtype: np.dtype) -> Any
 def announce_change(tensor: Any) -> None:
     """Tell autograd, which would otherwise compute gradients from values that are gone."""
     sys.modules["torch"].autograd.graph.increment_version(tensor)
+
+
+def current_stream(ordinal: int) -> int:
+    """The handle, as PyTorch's own compiler gets it. The public way builds a slow `Stream`."""
+    return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(ordinal))
+
+
+def untraced(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Have `torch.compile` call a public function as it is, between two graphs.
+
+    It would otherwise trace our Python, with stand-ins for NumPy, for caches and for streams.
+    """
+    disabled: list[Callable[_Arguments, _Result]] = []
+
+    def call(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        if "torch._dynamo" not in sys.modules:  # Then nothing can be tracing.
+            return function(*arguments, **keywords)
+        if not disabled:
+            disabled.append(sys.modules["torch"].compiler.disable(function))
+        return disabled[0](*arguments, **keywords)
+
+    # PyTorch limits how often it traces one code object, so each function gets its own.
+    call.__code__ = call.__code__.replace(co_name=function.__name__)
+    return wraps(function)(call)

@@ -9,6 +9,7 @@ import numpy as np
 
 from lumagrid import _checks
 from lumagrid._arrays.axes import ChannelAxis, find_axes
+from lumagrid._arrays.tensors import untraced
 from lumagrid._executor.execute import Common, execute
 from lumagrid._executor.settings import Form, Image, Layout, Settings
 from lumagrid._operators.laplacian import USUAL_LEVELS, Laplacian
@@ -37,6 +38,7 @@ class Adjustment(Settings):
         return laplacian.lay_out(channel_axis, image)._replace(settings=laplacian)
 
 
+@untraced
 def adjust(
     image: Image,
     *,

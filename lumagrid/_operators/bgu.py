@@ -8,6 +8,7 @@ import numpy as np
 from lumagrid import _checks
 from lumagrid._arrays import is_lazy, labelled
 from lumagrid._arrays.axes import ChannelAxis, describe, find_axes
+from lumagrid._arrays.tensors import untraced
 from lumagrid._executor.execute import Common, choose_place, execute
 from lumagrid._executor.settings import Backends, Form, Image, Layout, Operand, Settings
 from lumagrid._operators.bgu_fit import (
@@ -70,6 +71,7 @@ class Slice(Settings):
         )
 
 
+@untraced
 def bgu_apply(
     model: BGUModel,
     image: Image,
@@ -112,6 +114,7 @@ def bgu_apply(
     return execute(settings, common, image, maps)
 
 
+@untraced
 def bgu_upsample(
     source: Any,
     target: Any,

@@ -17,6 +17,7 @@ from lumagrid._arrays.axes import (
     require_grey_or_rgb,
 )
 from lumagrid._arrays.host import Host
+from lumagrid._arrays.tensors import untraced
 from lumagrid._executor.execute import choose_place, take_inputs
 from lumagrid._executor.running import run
 from lumagrid._executor.settings import Backends, Form, Layout, Operand, Settings
@@ -80,6 +81,7 @@ class Fitted(NamedTuple):
     has_channel_axis: bool
 
 
+@untraced
 def bgu_fit(
     source: Any,
     target: Any,
@@ -162,7 +164,7 @@ def fit(
     arrays, layout = take_inputs(place, settings, inputs, channel_axis)
     source, target, nodes = layout.image, layout.companion, layout.out.axes
     assert target is not None
-    maps = place.empty(nodes.stack_shape, layout.out.dtype)
+    maps = place.intermediate(nodes.stack_shape, layout.out.dtype)
     if 0 not in nodes.batch:
         run(place, settings, layout, arrays, maps, None, bool(check))
     return Fitted(

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from lumagrid import _checks
 from lumagrid._arrays.axes import ChannelAxis, companion_axes, find_axes, require_grey_or_rgb
+from lumagrid._arrays.tensors import untraced
 from lumagrid._executor.execute import Common, execute
 from lumagrid._executor.settings import Backends, Form, Image, Layout, Settings
 from refimpl.backend import Range
@@ -34,6 +35,7 @@ class Bilateral(Settings):
         return Layout(image=pixels, out=pixels, companion=edges, halo=halo, alignment=self.cell)
 
 
+@untraced
 def bilateral_filter(
     image: Image,
     sigma_spatial: int = 8,

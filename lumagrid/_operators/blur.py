@@ -7,6 +7,7 @@ import numpy as np
 
 from lumagrid import _checks
 from lumagrid._arrays.axes import ChannelAxis, find_axes
+from lumagrid._arrays.tensors import untraced
 from lumagrid._executor.execute import Common, execute
 from lumagrid._executor.settings import Backends, Form, Image, Layout, Settings
 
@@ -41,6 +42,7 @@ class Blur(Settings):
         return Layout(image=image.numbers(axes), out=image.numbers(result), halo=size // 2)
 
 
+@untraced
 def box_blur(
     image: Image,
     size: int = 3,

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from lumagrid import _checks
 from lumagrid._arrays.axes import ChannelAxis, find_axes, require_grey_or_rgb
+from lumagrid._arrays.tensors import untraced
 from lumagrid._executor.execute import Common, execute
 from lumagrid._executor.settings import Backends, Form, Image, Layout, Settings
 from lumagrid._operators import curves
@@ -37,6 +38,7 @@ class Laplacian(Settings):
         return Layout(image=pixels, out=pixels, halo=_HALO_SAMPLES * coarsest, alignment=coarsest)
 
 
+@untraced
 def local_laplacian(
     image: Image,
     detail: float = 1.0,

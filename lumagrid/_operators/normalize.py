@@ -7,6 +7,7 @@ import numpy as np
 
 from lumagrid import _checks
 from lumagrid._arrays.axes import ChannelAxis, axis_number, describe
+from lumagrid._arrays.tensors import untraced
 from lumagrid._executor.execute import Common, execute
 from lumagrid._executor.settings import Backends, Form, Image, Layout, Operand, Settings
 from refimpl.backend import BFLOAT16, TYPE_RANGES
@@ -41,6 +42,7 @@ class Normalization(Settings):
         return Layout(image=image.numbers(describe(shape, axis)), out=Operand("out", result, dtype))
 
 
+@untraced
 def normalize(
     image: Image,
     mean: Any = 0.0,

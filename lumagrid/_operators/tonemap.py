@@ -8,6 +8,7 @@ import numpy as np
 
 from lumagrid import _checks
 from lumagrid._arrays.axes import Axes, ChannelAxis, find_axes, require_grey_or_rgb
+from lumagrid._arrays.tensors import untraced
 from lumagrid._executor.execute import Common, execute
 from lumagrid._executor.settings import Backends, Form, Image, Layout, Operand, Settings
 from lumagrid._operators.laplacian import Laplacian
@@ -42,6 +43,7 @@ class ToneMap(Settings):
         )
 
 
+@untraced
 def tone_map(
     hdr: Image,
     *,

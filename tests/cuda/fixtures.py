@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 import tempfile
+import threading
 import zlib
 from contextlib import contextmanager
 from functools import cache
@@ -29,9 +30,20 @@ def has_gpu():
 
 @cache
 def _host_driver():
+    from kernels_cuda import driver
     from tests.cuda.host_driver import HostDriver
 
-    return HostDriver()
+    host, free_now = HostDriver(), driver._free
+
+    def free(stream, address):
+        """Memory that a plan or a traceback keeps may be freed after the real driver is back."""
+        if driver.bindings is host:
+            free_now(stream, address)
+        else:
+            del host.allocations[address]
+
+    driver._free = free
+    return host
 
 
 def fetch(array):
@@ -67,6 +79,7 @@ def _host_cache_folder():
 def on_the_host(host, folder):
     """Put `host` in the driver's place, and have kernels compiled for it and cached in `folder`."""
     from kernels_cuda import arrays, driver, toolkit
+    from lumagrid._arrays import cuda
     from tests.cuda.host_code import compile_for_host
 
     def assemble(modules, capability):
@@ -75,13 +88,9 @@ def on_the_host(host, folder):
     def numba_array(shape, dtype, like, stream):
         return Foreign(arrays.empty(driver.Stream(driver.gpu(0), stream), shape, dtype), stream)
 
-    def free(stream, address, free_now=driver._free):
-        """Memory that a traceback keeps alive may be freed after the real driver is back."""
-        with mock.patch.object(driver, "bindings", host):
-            free_now(stream, address)
-
+    threads = set(threading.enumerate())
     with (
-        mock.patch.multiple(driver, bindings=host, _free=free),
+        mock.patch.object(driver, "bindings", host),
         mock.patch.multiple(
             toolkit, assemble=assemble, numba_array=numba_array, cache_folder=lambda: folder
         ),
@@ -89,7 +98,11 @@ def on_the_host(host, folder):
         try:
             yield
         finally:
+            for thread in set(threading.enumerate()) - threads:
+                if thread.name == driver.HOLDING_THREAD:
+                    thread.join()
             driver.start.cache_clear()
+            cuda._back_end.cache_clear()
 
 
 @pytest.fixture
@@ -109,3 +122,11 @@ def cuda_device(request, monkeypatch):
     with on_the_host(host, _host_cache_folder()):
         yield host
     assert not host.overrun, "a kernel wrote outside an allocation"
+
+
+@pytest.fixture
+def host(cuda_device):
+    """The stand-in, for tests of what is asked of the driver."""
+    if cuda_device is None:
+        pytest.skip("a real driver keeps no log: test_libraries.py checks streams there")
+    return cuda_device

@@ -8,6 +8,7 @@ import ctypes
 import itertools
 import math
 import mmap
+import os
 import threading
 from functools import partial
 from types import SimpleNamespace
@@ -65,6 +66,7 @@ class HostDriver:
         self.log = []  # (what, stream), for everything that was queued.
         self.calls = []  # The name of every function that was called.
         self.allocations = {}
+        self.largest_allocation = self.threads_launched = 0
         self.overrun = False
         self._captures = {}  # For each stream that is being captured, the launches so far.
         self._host_memory = []
@@ -78,6 +80,7 @@ class HostDriver:
         function = object.__getattribute__(self, "_" + name[2:])
 
         def call(*arguments):
+            os.sched_yield()  # The real bindings let other threads run during every call.
             with self._lock:
                 needs_context = not name.startswith(("cuInit", "cuDevice", "cuCtx", "cuPointer"))
                 assert self._depth() or not needs_context, f"{name} has no current context"
@@ -111,7 +114,7 @@ class HostDriver:
     def _nothing(self, *arguments):
         return None
 
-    _Init = _MemPoolSetAttribute = _nothing
+    _Init = _MemPoolSetAttribute = _EventDestroy = _nothing
 
     def _DeviceGetCount(self):
         return 1
@@ -155,6 +158,7 @@ class HostDriver:
         if not memory.is_captured:
             self._require_no_capture()
         self.allocations[memory.address] = memory
+        self.largest_allocation = max(self.largest_allocation, size)
         self.log.append(("allocate", stream))
         return memory.address
 
@@ -209,6 +213,9 @@ class HostDriver:
     def _EventRecord(self, event, stream):
         event.stream = stream
 
+    def _EventSynchronize(self, event):
+        self.log.append(("wait on a thread", event.stream))
+
     def _EventElapsedTime(self, start, end):
         return math.nan  # Nothing here says how long a GPU would take.
 
@@ -233,6 +240,7 @@ class HostDriver:
         assert math.prod(block) <= kernel.most_threads <= 1024
         assert shared_bytes <= _SHARED_BYTES
         self.log.append(("launch", stream))
+        self.threads_launched += math.prod(grid + block)
         launch = partial(self._run, kernel, grid, block, shared_bytes, kernel.keep(pointers))
         if stream in self._captures:
             self._captures[stream].append(launch)

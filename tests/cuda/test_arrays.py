@@ -1,10 +1,5 @@
 """Device arrays on their way in and out: views, streams, and what can go wrong."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -18,18 +13,6 @@ from tests.closeness import assert_close
 from tests.cuda.fixtures import Foreign, fetch, resident
 
 pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("cuda_device")]
-
-
-def run_python(code, **environment):
-    done = subprocess.run(
-        [sys.executable, "-c", code],
-        cwd=Path(__file__).parents[2],
-        env={**os.environ, **environment},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 @given(array_shapes(min_dims=1, max_dims=6, max_side=4), st.data())
@@ -132,37 +115,3 @@ def test_any_allocation_may_fail(monkeypatch, name):
     allowed, result = next((n, got) for n in range(30) if (got := attempt(n)) is not None)
     assert allowed > 2
     assert_close(result, operator(image, backend="reference"), operator.tolerance)
-
-
-NO_CUDA = """
-import sys, numpy as np, lumagrid as lg
-assert not {{"numba", "cuda.core", "kernels_cuda"}} & set(sys.modules)
-{}
-try:
-    lg.box_blur(np.zeros((3, 3)), backend="cuda")
-except lg.BackendUnavailableError as error:
-    print(error)
-"""
-
-
-def test_without_a_gpu_the_error_says_what_is_missing():
-    message = run_python(NO_CUDA.format(""), CUDA_VISIBLE_DEVICES="")
-    assert "needs an NVIDIA GPU and its driver" in message
-    assert "backend='cpu'" in message
-
-
-def test_without_the_extra_the_error_names_it():
-    assert "pip install --upgrade 'lumagrid[cuda13]'" in run_python(
-        NO_CUDA.format("sys.modules['cuda'] = None")
-    )
-
-
-def test_kernels_compile_without_row_stack():
-    """NumPy 2.5 has none. Under an older one, take it away once Numba and SciPy have had it."""
-    code = """
-import numpy as np, numba.np.arrayobj, scipy.linalg
-vars(np).pop("row_stack", None)
-from kernels_cuda.copying import _clear
-print(_clear.compile((None,) * 4, (7, 5)).cubin[1:4].decode(), hasattr(np, "row_stack"))
-"""
-    assert run_python(code).split() == ["ELF", "False"]

@@ -12,19 +12,12 @@ import lumagrid as lg
 from bench import gpu_timings
 from bench.images import noise
 from bench.operators import OPERATORS
-from tests.cuda.fixtures import Foreign, has_gpu, resident
+from tests.cuda.fixtures import Foreign, resident
 from tests.cuda.host_driver import FIRST_OWN_STREAM
 
 pytestmark = pytest.mark.cuda
 
 OURS, THEIRS = 70, 80  # Stream handles.
-
-
-@pytest.fixture
-def host(cuda_device):
-    if has_gpu():
-        pytest.skip("a real driver keeps no log: test_libraries.py checks streams there")
-    return cuda_device
 
 
 def work(host):
@@ -79,6 +72,9 @@ class Tensor:
         self.array, self.shape = resident(pixels).array, pixels.shape
         self.dtype = f"torch.{pixels.dtype}"
 
+    def get_device(self):
+        return 0
+
     def data_ptr(self):
         return self.array.address
 
@@ -99,7 +95,7 @@ LIBRARIES = {
         uint16=np.uint16,
         empty=lambda shape, dtype, device: Tensor(np.empty(shape, dtype)),
         autograd=SimpleNamespace(graph=SimpleNamespace(increment_version=lambda tensor: None)),
-        cuda=SimpleNamespace(current_stream=lambda device: SimpleNamespace(cuda_stream=OURS)),
+        _C=SimpleNamespace(_cuda_getCurrentRawStream=lambda ordinal: OURS),
     ),
     "cupy": SimpleNamespace(
         ndarray=CupyArray,

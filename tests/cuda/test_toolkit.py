@@ -1,0 +1,156 @@
+"""What happens when the GPU, the toolkit or the cache on disk is missing or broken."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lumagrid as lg
+from kernels_cuda import cache, copying, toolkit
+
+pytestmark = pytest.mark.cuda
+
+
+def run_python(code, **environment):
+    done = subprocess.run(
+        [sys.executable, "-c", code],
+        cwd=Path(__file__).parents[2],
+        env={**os.environ, **environment},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+NO_CUDA = """
+import sys, numpy as np, lumagrid as lg
+assert not {{"numba", "cuda.core", "kernels_cuda"}} & set(sys.modules)
+{}
+try:
+    lg.box_blur(np.zeros((3, 3)), backend="cuda")
+except lg.BackendUnavailableError as error:
+    print(error)
+"""
+
+
+def test_without_a_gpu_the_error_says_what_is_missing():
+    message = run_python(NO_CUDA.format(""), CUDA_VISIBLE_DEVICES="")
+    assert "needs an NVIDIA GPU and its driver" in message
+    assert "backend='cpu'" in message
+
+
+def test_without_the_extra_the_error_names_it():
+    assert "pip install --upgrade 'lumagrid[cuda13]'" in run_python(
+        NO_CUDA.format("sys.modules['cuda'] = None")
+    )
+
+
+def test_kernels_compile_without_row_stack():
+    """NumPy 2.5 has none. Under an older one, take it away once Numba and SciPy have had it."""
+    code = """
+import numpy as np, numba.np.arrayobj, scipy.linalg
+vars(np).pop("row_stack", None)
+from kernels_cuda.copying import _clear
+print(_clear.compile((None,) * 4, (7, 5)).cubin[1:4].decode(), hasattr(np, "row_stack"))
+"""
+    assert run_python(code).split() == ["ELF", "False"]
+
+
+@pytest.mark.parametrize("switch", ["NUMBA_DISABLE_JIT", "NUMBA_ENABLE_CUDASIM"])
+def test_a_switch_that_stops_the_compiler_is_named(switch):
+    assert f"while {switch} is set: unset it" in run_python(NO_CUDA.format(""), **{switch: "1"})
+
+
+@pytest.mark.parametrize("step", ["lower", "assemble", "versions"])
+def test_a_toolkit_that_fails_to_compile_is_reported_with_the_fix(cuda_device, monkeypatch, step):
+    """numba-cuda 0.30.3 beside Numba 0.68 fails like this, and so does a missing libnvvm."""
+
+    def fail(*arguments):
+        raise AttributeError("module 'numba' has no attribute 'gone'")
+
+    image = np.arange(6.0).reshape(2, 3)
+    with monkeypatch.context() as patch:
+        patch.setattr(copying._copy, "_loaded", {})
+        patch.delitem(vars(copying._copy), "_lowered", raising=False)
+        patch.setattr(toolkit, "cache_folder", lambda: None)
+        patch.setattr(toolkit, step, fail)
+        with pytest.raises(lg.BackendUnavailableError, match=r"'gone'.*pip install --upgrade"):
+            lg.box_blur(image, 1, backend="cuda")
+    assert np.array_equal(lg.box_blur(image, 1, backend="cuda"), image)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(toolkit, "cache_folder", lambda: tmp_path)
+    return tmp_path
+
+
+def fetch(variant="a", code=b"code" * 3000):
+    """The code, and whether it had to be compiled."""
+    compiled = []
+    return cache.fetch("kernel", variant, lambda: compiled.append(1) or code), bool(compiled)
+
+
+SECOND_PROCESS = """
+import numpy as np, lumagrid as lg
+from contextlib import nullcontext
+from kernels_cuda import toolkit
+from tests.cuda import fixtures
+lowered, lower = [], toolkit.lower
+toolkit.lower = lambda *arguments: lowered.append(1) or lower(*arguments)
+host = fixtures.on_the_host(fixtures._host_driver(), toolkit.cache_folder())
+with nullcontext() if fixtures.has_gpu() else host:
+    print(lg.box_blur(np.full((2, 2), 7, np.uint8), 1, backend="cuda").sum(), len(lowered))
+"""
+
+
+def test_a_second_process_compiles_nothing(tmp_path):
+    runs = [run_python(SECOND_PROCESS, NUMBA_CACHE_DIR=str(tmp_path)).split() for _ in range(2)]
+    assert runs == [["28", "1"], ["28", "0"]]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda stored: stored[:4000] + bytes(4096) + stored[8096:],
+        lambda stored: stored[:-1],
+        lambda stored: b"",
+    ],
+    ids=["zeros", "cut-short", "empty"],
+)
+def test_a_damaged_file_is_compiled_again_and_mended(folder, damage):
+    code, _ = fetch()
+    (path,) = folder.iterdir()
+    path.write_bytes(damage(path.read_bytes()))
+    assert [fetch(), fetch()] == [(code, True), (code, False)]
+
+
+def test_a_file_under_another_kernels_name_is_not_trusted(folder):
+    fetch("a", b"first"), fetch("b", b"second")
+    one, other = folder.iterdir()
+    one.write_bytes(other.read_bytes())
+    assert [fetch("a", b"first")[0], fetch("b", b"second")[0]] == [b"first", b"second"]
+
+
+@pytest.mark.parametrize(("where", "name"), [(cache, "_SOURCES"), (toolkit, "versions")])
+def test_other_sources_or_another_compiler_get_another_file(folder, monkeypatch, where, name):
+    fetch()
+    monkeypatch.setattr(where, name, lambda: "changed")
+    assert fetch(code=b"new") == (b"new", True)
+
+
+def test_a_folder_that_cannot_be_written_only_costs_time(folder):
+    folder.rmdir()
+    assert fetch(code=b"code") == fetch(code=b"code") == (b"code", True)
+
+
+def test_racing_writers_leave_one_whole_file(folder):
+    with ThreadPoolExecutor(8) as pool:
+        assert len({code for code, _ in pool.map(lambda _: fetch(), range(64))}) == 1
+    assert len(list(folder.iterdir())) == 1
+    assert not fetch()[1]
