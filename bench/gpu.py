@@ -1,4 +1,4 @@
-"""All that needs a GPU, in 8 minutes at most: the tests, compute-sanitizer, and the timings.
+"""All that needs a GPU, in 9 minutes at most: the tests, compute-sanitizer, and the timings.
 
 Run `python -m bench.gpu` in the repository's root. It fails if any step fails or cannot run.
 """
@@ -17,7 +17,7 @@ import numpy as np
 import lumagrid as lg
 
 ROOT = Path(__file__).resolve().parent.parent
-CHECK_SECONDS, TIMING_SECONDS = 280, 170
+CHECK_SECONDS, TIMING_SECONDS, TRAINING_SECONDS = 280, 170, 90
 SHOWN_LINES = 40  # Of a check that fails.
 
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
@@ -35,6 +35,7 @@ def checks() -> dict[str, list[str]]:
     return {
         "operator tests": [*PYTEST, "-m", "cuda", *SHARED_TESTS],
         "back end tests": [*PYTEST, "-m", "cuda", "tests/cuda"],
+        "training tests": [*PYTEST, "-m", "cuda", "tests/nn"],
         "library tests": [*PYTEST, "tests/cuda/test_libraries.py"],
         **{
             tool: [sanitizer, "--tool", tool, *options, *PYTEST, SANITIZED_TEST]
@@ -82,7 +83,9 @@ def main() -> int:
             for name, (passed, lines) in zip(commands, outcomes, strict=True)
         ]
     timings = run([sys.executable, "-m", "bench.gpu_timings"], TIMING_SECONDS)
-    return 0 if report("timings", *timings) and all(results) else 1
+    results.append(report("timings", *timings))
+    training = run([sys.executable, "-m", "bench.gpu_training"], TRAINING_SECONDS)
+    return 0 if report("training", *training) and all(results) else 1
 
 
 if __name__ == "__main__":

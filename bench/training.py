@@ -1,10 +1,6 @@
-"""`nn.slice_apply` against `grid_sample`, forward and backward: `python -m bench.training`.
-
-With the argument `cuda` it runs on the GPU, as `python -m bench.gpu` has it do.
-"""
+"""`nn.slice_apply` against `grid_sample`, forward and backward: `python -m bench.training`."""
 
 import json
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -22,7 +18,9 @@ from lumagrid import nn
 
 GOAL = 40  # Times as fast as `grid_sample`, at 1080p.
 _ROUNDS = 3
-_TURN_SECONDS = 0.2
+TURN_SECONDS = 0.2
+
+Slice = Callable[..., torch.Tensor]
 
 
 class Case(NamedTuple):
@@ -60,36 +58,34 @@ class Step:
         self._inputs = [each.requires_grad_() for each in inputs]
         self._upstream = torch.randn_like(image)
         self._other = torch.zeros_like(image) if case.between else None
-        self._device = torch.get_device_module(device)
 
-    def __call__(self, function: Callable[..., torch.Tensor]) -> float:
-        """The seconds that the two passes took."""
-        start = self._prepare()
+    def __call__(self, function: Slice) -> float:
+        """The seconds that the two passes took. On a GPU, that is only to queue them."""
+        start = self._start()
         result = function(*self._inputs)
-        if self._other is not None:
-            self._device.synchronize()
-            elapsed = time.perf_counter() - start
-            start = self._prepare() - elapsed
+        forward = time.perf_counter() - start
+        start = self._start()
         torch.autograd.grad(result, self._inputs, self._upstream)
-        self._device.synchronize()
-        return time.perf_counter() - start
+        return forward + time.perf_counter() - start
 
-    def _prepare(self) -> float:
+    def _start(self) -> float:
         if self._other is not None:
             self._other.add_(self._upstream)  # PyTorch's threads are still spinning after this.
-        self._device.synchronize()
         return time.perf_counter()
 
 
-def peak_memory(call: Call, device: str) -> int:
-    """The most bytes that a call holds at once, in tensors and in the kernels' scratch memory."""
-    if device == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        call()
-        return torch.cuda.max_memory_allocated() - before
+def one_turn(step: Callable[[], float]) -> float:
+    """The median of as many steps as fit in a turn, which is at least one."""
+    times = [step()]
+    while sum(times) < TURN_SECONDS:
+        times.append(step())
+    return float(np.median(times))
+
+
+def peak_memory(step: Call) -> int:
+    """The most bytes that a step holds in tensors, plus the most in the kernels' scratch memory."""
     with torch.profiler.profile(profile_memory=True) as profile:
-        scratch = peak_bytes(call)
+        scratch = peak_bytes(step)
     with tempfile.TemporaryDirectory() as folder:
         profile.export_chrome_trace(f"{folder}/trace.json")
         events = json.loads(Path(folder, "trace.json").read_bytes())["traceEvents"]
@@ -97,36 +93,23 @@ def peak_memory(call: Call, device: str) -> int:
     return scratch + int(np.cumsum([size for _, size in changes]).max())
 
 
-def compare(case: Case, device: str) -> tuple[np.ndarray, float, list[float]]:
-    """Our time and theirs in seconds, the ratio, and the bytes that each holds for a pixel."""
-    step = Step(case, device)
-    calls = [partial(step, each) for each in (nn.slice_apply, grid_sample.slice_apply)]
-    calls[0]()  # This compiles. The rival warms up while its memory is measured.
-    memory = [peak_memory(call, device) / (case.images * np.prod(case.size)) for call in calls]
-    times = in_turns([partial(_turn, call) for call in calls], _ROUNDS)
-    return np.median(times, axis=0), against_first(times)[1], memory
-
-
-def _turn(call: Callable[[], float]) -> float:
-    """The median of as many steps as fit in a turn, which is at least one."""
-    times = [call()]
-    while sum(times) < _TURN_SECONDS:
-        times.append(call())
-    return float(np.median(times))
-
-
-def main(device: str = "cpu") -> None:
-    place = (
-        torch.cuda.get_device_name() if device == "cuda" else f"{torch.get_num_threads()} threads"
-    )
-    print(f"PyTorch {torch.__version__}, {place}. The goal at 1080p is a ratio of {GOAL}.\n")
-    print("| Images | Ours, ms | grid_sample, ms | Ratio | Bytes a pixel: ours | grid_sample |")
+def print_table(
+    cases: dict[str, Case], device: str, turn: Callable[..., float], memory: Callable[[Call], int]
+) -> None:
+    print(f"The goal at 1080p is a ratio of {GOAL}.\n")
+    print("| Images | Ours, ms | `grid_sample`, ms | Ratio | Ours, MB | `grid_sample`, MB |")
     print("|---|---|---|---|---|---|")
-    for name, case in CASES.items():
-        (ours, theirs), ratio, memory = compare(case, device)
-        figures = f"{ours * 1e3:.3g} | {theirs * 1e3:.4g} | {ratio:.1f}×"
-        print(f"| {name} | {figures} | {memory[0]:.0f} | {memory[1]:.0f} |", flush=True)
+    for name, case in cases.items():
+        step = Step(case, device)
+        rivals = [partial(step, each) for each in (nn.slice_apply, grid_sample.slice_apply)]
+        rivals[0]()  # This compiles. `grid_sample` warms up while its memory is measured.
+        megabytes = [f"{memory(each) / 1e6:.0f}" for each in rivals]
+        times = in_turns([partial(turn, each) for each in rivals], _ROUNDS)
+        milliseconds = [f"{float(f'{each * 1e3:.3g}'):g}" for each in np.median(times, axis=0)]
+        cells = name, *milliseconds, f"{against_first(times)[1]:.1f}×", *megabytes
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    print(f"PyTorch {torch.__version__} on {torch.get_num_threads()} threads.", end=" ")
+    print_table(CASES, "cpu", one_turn, peak_memory)

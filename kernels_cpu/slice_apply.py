@@ -27,18 +27,9 @@ from kernels_cpu.slice_apply_blocks import (
     zeros,
 )
 from kernels_cpu.slice_apply_gradients import backward
-from kernels_cpu.slice_apply_layout import (
-    BLOCK_ROWS,
-    GROUP,
-    REPACK,
-    Arrays,
-    Job,
-    Scratch,
-    Sizes,
-    run,
-)
+from kernels_cpu.slice_apply_layout import BLOCK_ROWS, REPACK, Arrays, Job, Scratch, Sizes, run
 from kernels_cpu.tiles import Tile
-from refimpl.slice_apply_backend import Inputs
+from refimpl.slice_apply_backend import GROUP, Inputs
 
 __all__ = ["backward", "forward"]
 

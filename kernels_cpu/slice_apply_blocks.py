@@ -23,8 +23,9 @@ from kernels_cpu.simd import (
     store,
     unfused_product,
 )
-from kernels_cpu.slice_apply_layout import BLOCK_ROWS, GROUP, TERMS, Axis, Grid, Job, Scratch, Sizes
+from kernels_cpu.slice_apply_layout import BLOCK_ROWS, Axis, Grid, Job, Scratch, Sizes
 from kernels_cpu.tiles import Tile
+from refimpl.slice_apply_backend import GROUP, TERMS
 
 _MOVED_ROWS = 2  # This many rows of a tile's nodes stay in the first-level cache.
 

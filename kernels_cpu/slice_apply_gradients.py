@@ -51,11 +51,8 @@ from kernels_cpu.slice_apply_blocks import (
 from kernels_cpu.slice_apply_layout import (
     BLOCK_ROWS,
     COLLECT,
-    CORNERS,
-    GROUP,
     PATCH_SUMS,
     REPACK,
-    TERMS,
     Arrays,
     Job,
     Scratch,
@@ -63,7 +60,7 @@ from kernels_cpu.slice_apply_layout import (
     run,
 )
 from kernels_cpu.tiles import Tile
-from refimpl.slice_apply_backend import Gradients, Inputs
+from refimpl.slice_apply_backend import CORNERS, GROUP, TERMS, Gradients, Inputs
 
 _RUN = 4  # The floats that `gather` takes from each vector at a time.
 

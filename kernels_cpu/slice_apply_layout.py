@@ -1,12 +1,8 @@
 """The records and the plans of the differentiable slice.
 
-The image is cut into *pieces* along each axis, which never cross a node. A *patch* is one piece of
-rows by one of columns, so all its pixels lie between the same four nodes. A thread takes a *strip*
-of patches that lie side by side, and works down it a *block* of rows at a time.
-
-Channels go in *groups* of three, which are filled up with zeros, so that one compiled kernel serves
-any number of them. A node is repacked as (bins, groups of inputs, outputs, TERMS), where the last
-term is the map's offset in the first group and zero in the others.
+`refimpl.slice_apply_backend` says how the image is cut into patches and how a node is packed. A
+thread takes a *strip* of patches that lie side by side, and works down it a *block* of rows at a
+time.
 """
 
 from collections.abc import Callable
@@ -20,19 +16,23 @@ from kernels_cpu.pixels import address, reading, writing
 from kernels_cpu.records import Double
 from kernels_cpu.runtime import Plan, Shared, padded
 from kernels_cpu.simd import LANES, Floats, Ints
-from kernels_cpu.tiles import STRIP_ALIGNMENT, Stage, round_up
+from kernels_cpu.tiles import STRIP_ALIGNMENT, Stage
 from refimpl.backend import Pixels, require_room
-from refimpl.slice_apply_backend import Pieces, cut, guide_line, pixel_line
+from refimpl.slice_apply_backend import (
+    CORNERS,
+    LONGEST_PIECE,
+    TERMS,
+    Pieces,
+    cut_into_patches,
+    guide_line,
+    pack,
+)
 
-GROUP = 3
-TERMS = GROUP + 1
-CORNERS = 4
 PATCH_SUMS = CORNERS * TERMS  # A patch has this many for each bin, group of inputs and output.
 BLOCK_ROWS = 8  # Sums stay in registers down this many rows. More rows would span more bins.
 REPACK, PIXELS, COLLECT = range(3)  # The stages.
 
-_PATCH_ROWS, _PATCH_COLUMNS = 48, 256  # Larger cells are cut, so that they keep many threads busy.
-_STRIP_COLUMNS = 1024  # The planes of a block stay in the second-level cache.
+_STRIP_COLUMNS = LONGEST_PIECE  # The planes of a block stay in the second-level cache.
 _STRIP_NODES = STRIP_ALIGNMENT  # One cache line of each of the grid's planes.
 _PART_FLOATS = 2**20  # A batch goes in parts whose nodes and sums take about this much.
 _NO_IMAGE = Image._make((0,) * len(Image._fields))
@@ -62,7 +62,7 @@ class Axis(NamedTuple):
 
 
 class Sizes(NamedTuple):
-    """Sizes count floats."""
+    """The fields of a `Packing`, and then those of the strips and of the guide's `Line`."""
 
     inputs: int
     outputs: int
@@ -190,23 +190,16 @@ def _shared_floats(layout: Layout, wants_grid: bool) -> tuple[int, int]:
 @lru_cache(maxsize=64)
 def _lay_out(alignment: str, height: int, width: int, inputs: int, grid: tuple[int, ...]) -> Layout:
     coefficients, bins, rows, columns = grid
-    y, down = _cut_axis(alignment, height, rows, _PATCH_ROWS, BLOCK_ROWS)
-    # In a thin image, patches are wider, or their sums would take as much room as their pixels.
-    widest = _PATCH_COLUMNS if height > BLOCK_ROWS else _STRIP_COLUMNS
-    x, across = _cut_axis(alignment, width, columns, widest, STRIP_ALIGNMENT)
-    outputs = coefficients // (inputs + 1)
-    padded_inputs, padded_outputs = round_up(inputs, GROUP), round_up(outputs, GROUP)
-    bin_size = padded_inputs // GROUP * padded_outputs * TERMS
+    down, across = cut_into_patches(alignment, height, width, rows, columns)
+    y, x, deep = (
+        _describe_axis(down, rows),
+        _describe_axis(across, columns),
+        guide_line(alignment, bins),
+    )
     strips = -(-x.pieces // (_STRIP_COLUMNS // across.longest))
-    strip_pieces, deep = -(-x.pieces // strips), guide_line(alignment, bins)
+    strip_pieces = -(-x.pieces // strips)
     sizes = Sizes(
-        inputs=inputs,
-        outputs=outputs,
-        padded_inputs=padded_inputs,
-        padded_outputs=padded_outputs,
-        bins=bins,
-        bin_size=bin_size,
-        node_size=bins * bin_size,
+        **pack(inputs, coefficients, bins)._asdict(),
         strips=strips,
         strip_pieces=strip_pieces,
         pitch=padded(strip_pieces * across.longest),
@@ -217,21 +210,16 @@ def _lay_out(alignment: str, height: int, width: int, inputs: int, grid: tuple[i
     return Layout(y=y, x=x, sizes=sizes, patch_pixels=patch_pixels, tables=(down, across))
 
 
-def _cut_axis(
-    alignment: str, pixels: int, nodes: int, most: int, multiple: int
-) -> tuple[Axis, Pieces]:
-    line = pixel_line(alignment, pixels, nodes)
-    pieces = cut(line, pixels, nodes, most, multiple)
-    axis = Axis(
-        scale=line.scale,
-        offset=line.offset,
+def _describe_axis(pieces: Pieces, nodes: int) -> Axis:
+    return Axis(
+        scale=pieces.line.scale,
+        offset=pieces.line.offset,
         starts=address(pieces.starts),
         nodes=address(pieces.nodes),
         firsts=address(pieces.firsts),
         pieces=len(pieces.nodes),
         extent=nodes,
     )
-    return axis, pieces
 
 
 @lru_cache(maxsize=64)

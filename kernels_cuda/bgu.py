@@ -5,8 +5,7 @@ interpolates the nodes under the run along y, into shared memory. If those do no
 are only a few pixels wide, pixels read the grid itself. A pixel applies its four remaining maps and
 then interpolates the results, which is half the arithmetic of interpolating the maps.
 
-Each row of a map is one quad. A launch makes one output or three. Positions are in fixed point, as
-float32 is too coarse far from the origin.
+Each row of a map is one quad. A launch makes one output or three.
 """
 
 from typing import TYPE_CHECKING, NamedTuple
@@ -27,17 +26,7 @@ from kernels_cuda.intrinsics import (
     shared_floats,
     store_vector,
 )
-from kernels_cuda.language import (
-    Floats,
-    Long,
-    Vector,
-    device,
-    float32,
-    int32,
-    int64,
-    step,
-    unrolled,
-)
+from kernels_cuda.language import Floats, Vector, device, float32, int32, step, unrolled
 from kernels_cuda.pixels import (
     SLOTS,
     Image,
@@ -49,6 +38,7 @@ from kernels_cuda.pixels import (
     read_pixels,
     write_keeping_alpha,
 )
+from kernels_cuda.positions import FRACTION_BITS, Axis, position
 from kernels_cuda.toolkit import cuda
 from kernels_cuda.views import View
 from refimpl.backend import Call
@@ -60,22 +50,14 @@ _THREADS = 256
 _PAIR = 2  # The pixels of a thread.
 _PAIR_SLOTS = _PAIR * SLOTS
 _STAGED_BYTES = 16 * 1024  # Any more, and staging would cost as much as it saves.
-_FRACTION_BITS, _FLOAT_BITS = 36, 24  # Of a position, and as many of them as a float32 keeps.
-_PER_UNIT = float32(2.0**-_FLOAT_BITS)
-
-
-class _Axis(NamedTuple):
-    origin: Long  # The position of the image's first pixel, in cells.
-    step: Long  # Cells per pixel.
-    nodes: int
 
 
 class _Job(NamedTuple):
     image: Image
     out: Image
     maps: Floats  # From the first output of this launch.
-    down: _Axis
-    across: _Axis
+    down: Axis
+    across: Axis
     depth: int
     outputs: int  # In the maps.
     per_image: int  # Rows of nodes from one image's fit to the next: 0 if they share one.
@@ -97,10 +79,10 @@ def plan_slice(plan: runtime.Plan, settings: "Slice", call: Call[View]) -> None:
     assert maps.is_packed()
     assert maps.is_aligned(4 * (settings.inputs + 1), ())
     fits, rows, columns, numbers = maps.shape
-    steps = [round(each * 2**_FRACTION_BITS) for each in settings.step(window)]
+    steps = [round(each * 2**FRACTION_BITS) for each in settings.step(window)]
     depth = numbers // (settings.outputs * (settings.inputs + 1))
     threads = min(tiles(width, _PAIR * WARP) * WARP, _THREADS)
-    under_run = min((_PAIR * threads * steps[1] >> _FRACTION_BITS) + 3, columns)
+    under_run = min((_PAIR * threads * steps[1] >> FRACTION_BITS) + 3, columns)
 
     for first, out in [(0, call.out)] if call.out.colours in (1, 3) else channel_groups(call.out):
         staged_bytes = under_run * depth * out.colours * WIDEST_ACCESS
@@ -108,8 +90,8 @@ def plan_slice(plan: runtime.Plan, settings: "Slice", call: Call[View]) -> None:
             image=describe(call.image, _PAIR),
             out=describe(out, _PAIR),
             maps=maps[:, :, :, first * (settings.inputs + 1) :],
-            down=_Axis(origin=window.top * steps[0], step=steps[0], nodes=rows),
-            across=_Axis(origin=window.left * steps[1], step=steps[1], nodes=columns),
+            down=Axis(origin=window.top * steps[0], step=steps[0], nodes=rows),
+            across=Axis(origin=window.left * steps[1], step=steps[1], nodes=columns),
             depth=depth,
             outputs=fixed(out.colours) if out is call.out else settings.outputs,
             per_image=rows if fits > 1 else 0,
@@ -119,15 +101,6 @@ def plan_slice(plan: runtime.Plan, settings: "Slice", call: Call[View]) -> None:
         blocks = tiles(width, _PAIR * threads), height, images
         shared_bytes = staged_bytes if job.is_staged else 0
         plan.launch(_slice, blocks, job, threads=(threads, 1), shared_bytes=shared_bytes)
-
-
-@device
-def _position(axis: _Axis, pixel: int) -> tuple[int, float]:
-    """The node before a pixel, and how far past it the pixel lies."""
-    position = axis.origin + pixel * axis.step
-    before = min(int32(position >> _FRACTION_BITS), axis.nodes - 2)
-    past = (position >> _FRACTION_BITS - _FLOAT_BITS) - (int64(before) << _FLOAT_BITS)
-    return before, float32(int32(past)) * _PER_UNIT
 
 
 @device
@@ -169,12 +142,12 @@ def _slice(first: Block, job: _Job) -> None:
     x = left + thread * _PAIR
     read_pixels(image, n, y, x, _PAIR, pixels)
 
-    row, down = _position(job.down, y)
+    row, down = position(job.down, y)
     row_pitch = job.across.nodes * depth * job.outputs * (image.colours + 1)
     nodes, leftmost = step(job.maps, n * job.per_image + row, row_pitch), int32(0)
     if job.is_staged:
-        leftmost = _position(job.across, left)[0]
-        columns = _position(job.across, min(left + threads * _PAIR - 1, last_x))[0] + 2 - leftmost
+        leftmost = position(job.across, left)[0]
+        columns = position(job.across, min(left + threads * _PAIR - 1, last_x))[0] + 2 - leftmost
         for at in range(thread, columns * depth * out.colours, threads):
             bin, output = divide(at, out.colours)
             store_vector(
@@ -191,7 +164,7 @@ def _slice(first: Block, job: _Job) -> None:
         z = depth_of(image, colour, depth)
         below, (column, across) = (
             min(int32(z), depth - 2),
-            _position(job.across, min(x + i, last_x)),
+            position(job.across, min(x + i, last_x)),
         )
         near, deep = (column - leftmost) * depth + below, z - float32(below)
         for output in unrolled(out.colours):

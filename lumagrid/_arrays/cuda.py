@@ -72,6 +72,13 @@ class Device(Host):
     def intermediate(self, shape: Shape, dtype: np.dtype) -> "DeviceArray":
         return self._owning(self._arrays.reserve(self._stream, shape, dtype))
 
+    def adopt(self, tensor: Any) -> "DeviceArray":
+        """A quick `take`, for a tensor that is known to be fit and to be on this call's GPU."""
+        dtype = tensors.numpy_type(tensor.dtype)
+        strides = tuple([stride * dtype.itemsize for stride in tensor.stride()])
+        layout = tensor.data_ptr(), tuple(tensor.shape), strides, dtype
+        return self._arrays.DeviceArray(*layout, self._stream, tensor)
+
     def may_overlap(self, first: "DeviceArray", second: "DeviceArray") -> bool:
         (first_start, first_end), (second_start, second_end) = first.bounds(), second.bounds()
         return first_start < second_end and second_start < first_end

@@ -17,6 +17,11 @@ _TYPES = {f"torch.{each}": each for each in TYPE_RANGES} | {"torch.bfloat16": BF
 _TYPE_NAMES = {each: name.removeprefix("torch.") for name, each in _TYPES.items()}
 
 
+def numpy_type(dtype: Any) -> np.dtype:
+    """The NumPy type for one of PyTorch's that is supported."""
+    return _TYPES[str(dtype)]
+
+
 def type_of(name: str, tensor: Any) -> np.dtype:
     """The NumPy type of a tensor that is fit to be the argument of this name."""
     if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():

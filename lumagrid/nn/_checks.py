@@ -8,7 +8,7 @@ from lumagrid._checks import choice
 from refimpl.slice_apply_backend import ALIGNMENTS
 
 _TYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
-_MOST_BINS = 4096  # float32 must still place a pixel finely between the last two.
+MOST_NODES = 4096  # float32 must still place a pixel finely between the last two bins.
 _LONGEST_SIDE = 2**30  # Kernels count pixels in 32 bits.
 _FORMS = {
     "grid": (5, "(N, O × (I + 1), L, GH, GW)"),
@@ -108,7 +108,7 @@ def _check_grid(grid: torch.Size, image: torch.Size) -> None:
             f"there are {grids} grids for {images} images: pass one for each, or share one with "
             f"grid.expand({images}, -1, -1, -1, -1)"
         )
-    if bins > _MOST_BINS:
-        raise ValueError(f"grid has {bins} bins, and the limit is {_MOST_BINS}")
+    if bins > MOST_NODES or rows > MOST_NODES or columns > MOST_NODES:
+        raise ValueError(f"grid is {tuple(grid)}, and the limit is {MOST_NODES} nodes an axis")
     if height > _LONGEST_SIDE or width > _LONGEST_SIDE:
         raise ValueError(f"image is {height} × {width}, and the limit is {_LONGEST_SIDE} a side")

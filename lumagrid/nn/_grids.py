@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from lumagrid import _checks
-from lumagrid.nn._checks import check_argument
+from lumagrid.nn._checks import MOST_NODES, check_argument
 from lumagrid.nn._slice import slice_apply
 from refimpl.slice_apply_backend import ALIGNMENTS
 
 _COLOURS = 3
-_MOST_GRIDS, _MOST_NODES = 2**31 - 1, 4096
+_MOST_GRIDS = 2**31 - 1
 _NODE_AXES = (2, 3, 4)
 
 
@@ -46,7 +46,7 @@ class BilateralGrids(torch.nn.Module):
         count = _checks.whole("count", count, 1, _MOST_GRIDS)
         if not isinstance(size, Sequence) or len(size) != len(_NODE_AXES):
             raise ValueError(f"size must be three numbers (bins, rows, columns), not {size!r}")
-        nodes = [_checks.whole("each size", each, 1, _MOST_NODES) for each in size]
+        nodes = [_checks.whole("each size", each, 1, MOST_NODES) for each in size]
         identity = torch.eye(_COLOURS, _COLOURS + 1).view(1, -1, 1, 1, 1)
         self.grids = torch.nn.Parameter(identity.repeat(count, 1, *nodes))
 

@@ -26,6 +26,8 @@ MEANT = {
     "bilateral_slice.slice": [LOAD + QUAD, STORE + QUAD, rf"ld\.shared\.{PAIR}"],
     "bgu.slice": [LOAD + PAIR, STORE + PAIR, rf"ld\.shared\.{QUAD}"],
     "laplacian_down.remap_and_downsample": [LOAD + QUAD, r"shfl\.sync\.down"],
+    "slice_apply_pixels.apply": [LOAD + QUAD],
+    "slice_apply_pixels.differentiate": [LOAD + QUAD],
     # Threads on the host never interleave, so only the code can show that an update is atomic.
     "bgu_fit.splat": [r"red\.add\.f64"],
     "bgu_fit.sum_image": [r"red\.add\.f64"],

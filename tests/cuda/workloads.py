@@ -8,6 +8,8 @@ import numpy as np
 import lumagrid as lg
 from bench.images import noise
 from bench.operators import OPERATORS, SUMS
+from refimpl import slice_apply as reference_slice
+from refimpl.slice_apply_backend import Gradients, Inputs
 from tests.closeness import assert_close
 from tests.cuda.fixtures import resident
 
@@ -28,6 +30,26 @@ def compare_blur(image, schedule, tile=None, mode="nearest", arithmetic="exact")
     settings = blur.Schedule(mode=mode, arithmetic=arithmetic, name=schedule, tile=tile)
     runtime.run_on_arrays(out.stream, blur.plan_3x3, settings, source, out)
     assert_close(out.to_host(), expected, SUMS if image.dtype.kind == "f" else 0)
+
+
+def compare_training(size, nodes, inputs=3, outputs=3, has_guide=True):
+    """The differentiable slice and its gradients, which need no PyTorch at this level."""
+    from kernels_cuda import slice_apply
+
+    def both_passes(backend, place):
+        placed = Inputs(*[each if each is None else place(each) for each in given])
+        out = place(np.zeros_like(upstream))
+        gradients = [each if each is None else place(np.zeros_like(each)) for each in given]
+        backend.forward("hdrnet", placed, out)
+        backend.backward("hdrnet", placed, place(upstream), Gradients(*gradients))
+        return [each for each in (out, *gradients) if each is not None]
+
+    grid = np.random.default_rng(0).random((1, outputs * (inputs + 1), *nodes), np.float32)
+    guide = noise(*size, 1, seed=1)[None] if has_guide else None
+    given, upstream = (grid, noise(*size, inputs)[None], guide), noise(*size, outputs, seed=2)[None]
+    results = both_passes(slice_apply, lambda array: resident(array).array)
+    for result, expected in zip(results, both_passes(reference_slice, np.copy), strict=True):
+        assert_close(result.to_host(), expected, 1e-5 * np.abs(expected).max())
 
 
 def noisy_night(height, width):
@@ -51,6 +73,8 @@ WORKLOADS = [
     partial(compare, "bgu", noise(19, 532), cell_size=16),
     partial(compare, "bgu", noise(19, 131), cell_size=1),
     partial(compare, "normalize", noise(47, 51, 3, "uint8")),
+    partial(compare_training, (37, 70), (4, 3, 3), has_guide=False),
+    partial(compare_training, (9, 11), (2, 2, 3), inputs=4, outputs=5),
 ]
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from lumagrid import nn
-from refimpl.slice_apply_backend import ALIGNMENTS, cut, pixel_line
+from refimpl.slice_apply_backend import ALIGNMENTS, LONGEST_PIECE, cut_into_patches
 from tests.nn.scenes import assert_agrees, differentiate, scene, upstream_for
 
 SCENES = {
@@ -106,12 +106,11 @@ def test_nan_shows_and_stays_near(slice_apply, spoiled):
 
 @pytest.mark.parametrize("alignment", ALIGNMENTS)
 def test_pieces_cover_the_pixels_and_cross_no_node(alignment):
-    for pixels, nodes in itertools.product([1, 2, 7, 16, 255, 1080], [1, 2, 3, 16, 300]):
-        line = pixel_line(alignment, pixels, nodes)
-        starts, before, _, longest = cut(line, pixels, nodes, most=48, multiple=8)
+    for pixels, nodes in itertools.product([1, 2, 7, 16, 255, 1080, 5000], [1, 2, 3, 16, 300]):
+        line, starts, before, _, longest = cut_into_patches(alignment, 1, pixels, 2, nodes)[1]
         assert (starts[0], starts[-1]) == (0, pixels)
         assert (starts[:-1] < starts[1:]).all()
-        assert longest <= 48
+        assert longest <= LONGEST_PIECE
         for ends in (starts[:-1], starts[1:] - 1):
             fractions = (ends * line.scale + line.offset).clip(0, nodes - 1) - before
             assert (abs(fractions - 0.5) < 0.5 + 1e-9).all()
