@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numba import float32, int32
+from numba import float32
 
 from kernels_cpu import laplacian
 from kernels_cpu.common import clamp_unit, copy
@@ -24,20 +24,18 @@ from kernels_cpu.pixels import (
     write_row,
     writing,
 )
+from kernels_cpu.powers import exp2, log2
 from kernels_cpu.prefetching import fetch, upcoming
 from kernels_cpu.runtime import Plan, padded
 from kernels_cpu.simd import (
     LANES,
     Floats,
     Vector,
-    bitcast,
     broadcast,
-    convert,
     lerp,
     load,
     maximum,
     minimum,
-    nearest,
     pointer,
     square_root,
     store,
@@ -68,9 +66,6 @@ _PITCH = padded(_STRIP)
 _TONE_SIZE = len(Tone._fields)
 # sRGB's curve as a polynomial in the fourth root of the light, which is good to 1e-5.
 _SRGB_SERIES = (-0.06162971, 0.164974, 1.244214, -0.55755565, 0.27275224, -0.06275899)
-_MANTISSA_BITS = 23
-_ROOT_HALF_AS_BITS = 0x3F3504F3
-_LN2 = math.log(2)
 
 
 class Job(NamedTuple):
@@ -140,7 +135,7 @@ def _encode_log(job: Job, scratch: Scratch, tile: Tile, colours: int) -> int:
         below = upcoming(job.hdr, tile.image, y + 1, tile.left)
         for x in range(0, count, LANES):
             fetch(below, x, colours)
-            level = (_log2(_split(scratch.planes + x, colours)[1]) - floor) * (1 / STOPS)
+            level = (log2(_split(scratch.planes + x, colours)[1]) - floor) * (1 / STOPS)
             store(scratch.shown + x, minimum(maximum(level, LOWEST_LOG), 1))
         copy(scratch.shown, _row_of(job.logs, tile, y), count)
     return faults
@@ -149,14 +144,14 @@ def _encode_log(job: Job, scratch: Scratch, tile: Tile, colours: int) -> int:
 @routine
 def _render(job: Job, scratch: Scratch, tile: Tile, colours: int) -> int:
     count, tone = tile.right - tile.left, _tone_of(job, tile.image)
-    per_floor = _exp2(broadcast(-tone.floor, float32, LANES))
+    per_floor = exp2(broadcast(-tone.floor, float32, LANES))
     for y in range(tile.top, tile.bottom):
         read_row(job.hdr, tile.image, y, tile.left, count, scratch.planes, _PITCH)
         # Two short loops run faster than one long one, whose divisions would wait for each other.
         logs, details = _row_of(job.logs, tile, y), _row_of(job.details, tile, y)
         for x in range(0, count, LANES):
             stops = load(logs + x) * tone.log_gain + load(details + x) * tone.detail_gain
-            exposed = _exp2(minimum(maximum(stops + tone.offset, -MOST_STOPS), MOST_STOPS))
+            exposed = exp2(minimum(maximum(stops + tone.offset, -MOST_STOPS), MOST_STOPS))
             store(scratch.shown + x, exposed * (1 + exposed * tone.burn) / (1 + exposed))
         below = upcoming(job.hdr, tile.image, y + 1, tile.left)
         result = upcoming(job.out, tile.image, y, tile.left)
@@ -217,24 +212,3 @@ def _srgb(linear: Vector) -> Vector:
         curved = curved * root + _SRGB_SERIES[power]
     # White must be exactly 1, though the series misses it by a little.
     return where_less(linear, SRGB_KNEE, linear * SRGB_SLOPE, minimum(curved * (1 + 1e-5), 1))
-
-
-@inline
-def _log2(positive: Vector) -> Vector:
-    """The exponent, plus the series of atanh for a mantissa between √½ and √2."""
-    bits = bitcast(positive, int32)
-    exponent = (bits - _ROOT_HALF_AS_BITS) >> _MANTISSA_BITS
-    mantissa = bitcast(bits - (exponent << _MANTISSA_BITS), float32)
-    ratio = (mantissa - 1) / (mantissa + 1)
-    square = ratio * ratio
-    series = 1 + square * (1 / 3 + square * (1 / 5 + square * (1 / 7)))
-    return convert(exponent, float32) + ratio * series * (2 / _LN2)
-
-
-@inline
-def _exp2(power: Vector) -> Vector:
-    """Taylor's series for the fraction, with the whole part added to its exponent."""
-    whole = nearest(power)
-    x = (power - whole) * _LN2
-    series = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720))))))
-    return bitcast(bitcast(series, int32) + (convert(whole, int32) << _MANTISSA_BITS), float32)

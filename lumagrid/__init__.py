@@ -9,7 +9,9 @@ from lumagrid._operators.bgu import bgu_apply, bgu_upsample
 from lumagrid._operators.bgu_fit import bgu_fit
 from lumagrid._operators.bilateral import bilateral_filter
 from lumagrid._operators.blur import box_blur
+from lumagrid._operators.color_bilateral import color_bilateral
 from lumagrid._operators.curves import paris_curve
+from lumagrid._operators.joint_upsample import joint_upsample
 from lumagrid._operators.laplacian import local_laplacian
 from lumagrid._operators.model import BGUModel
 from lumagrid._operators.normalize import normalize
@@ -28,6 +30,8 @@ __all__ = [
     "bgu_upsample",
     "bilateral_filter",
     "box_blur",
+    "color_bilateral",
+    "joint_upsample",
     "local_laplacian",
     "normalize",
     "paris_curve",

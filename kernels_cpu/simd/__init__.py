@@ -21,6 +21,7 @@ from kernels_cpu.simd.arithmetic import (
 )
 from kernels_cpu.simd.conversion import STORAGE, convert, narrow
 from kernels_cpu.simd.core import LANES, Doubles, Floats, Ints, Pointer, Vector
+from kernels_cpu.simd.exponents import fraction_of_power, scale_by_power
 from kernels_cpu.simd.memory import (
     broadcast,
     iota,
@@ -60,6 +61,7 @@ __all__ = [
     "convert",
     "floor",
     "flush_subnormals",
+    "fraction_of_power",
     "gather",
     "iota",
     "join",
@@ -80,6 +82,7 @@ __all__ = [
     "prefetch",
     "repeat",
     "restore_subnormals",
+    "scale_by_power",
     "split",
     "square_root",
     "store",

@@ -48,6 +48,10 @@ class Form(NamedTuple):
         colours, limits = colours_of(axes.channels), given or TYPE_RANGES[self.dtype]
         return Operand(self.name, axes, self.dtype, colours, limits, range_name=range_name)
 
+    def all_colours(self, axes: Axes, range_name: str, given: Range | None) -> Operand:
+        """As `colours`, but no channel is alpha."""
+        return self.colours(axes, range_name, given)._replace(colours=axes.channels)
+
 
 class Layout(NamedTuple):
     """The operands of a call, as in `refimpl.backend.Call`, and what a tile of it needs."""

@@ -1,0 +1,197 @@
+"""The colour bilateral filter, streamed through a ring of the rows that a pixel reaches.
+
+Threads take bands of rows, in strips. For the exact filter the ring holds rows of pixels. For the
+constant-time form it holds five rows of cells, each as a list of its bins.
+
+    color_bilateral_layout    the records, and the reading of a row
+    color_bilateral_splat     a row of cells into bins
+    color_bilateral_average   the inner loop, with pixels in the lanes
+"""
+
+import math
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kernels_cpu.color_bilateral_average import LARGEST_GROUP, averager
+from kernels_cpu.color_bilateral_layout import (
+    BIN_EXTRAS,
+    COLOUR,
+    NOTHING,
+    Job,
+    Scratch,
+    read_samples,
+)
+from kernels_cpu.color_bilateral_splat import (
+    CUT_PLANES,
+    MOST_BINS,
+    QUAD,
+    Cells,
+    splatter,
+    sums_per_bin,
+)
+from kernels_cpu.compiling import routine
+from kernels_cpu.pixels import Shape, address, read_row, reading, write_row, writing
+from kernels_cpu.records import call as call_address
+from kernels_cpu.runtime import Plan, padded
+from kernels_cpu.simd import LANES
+from kernels_cpu.tiles import Stage, Tile, round_up, strip_width
+from refimpl.backend import Call
+from refimpl.color_bilateral import REACH
+
+if TYPE_CHECKING:
+    from lumagrid._operators.color_bilateral import ColorBilateral
+
+_ACROSS = 2 * REACH + 1
+_RING_FLOATS = 2**16  # A ring of pixels this large leaves room in a second-level cache of 512 KB.
+_NARROWEST_STRIP, _WIDEST_STRIP = 64, 1024
+_STRIP_CELLS = 64  # The four cells at a strip's sides are splatted again by its neighbours.
+_BAND_REACHES = 4
+_NEIGHBOURS_PER_PIXEL_OF_WORK, _USUAL_BINS = 8, 100  # These say how soon threads pay.
+
+
+def run(settings: "ColorBilateral", call: Call[np.ndarray]) -> int:
+    image = reading(call.image)
+    guide = reading(call.companion) if call.companion else image
+    weights = reading(call.weights) if call.weights else image
+    out = writing(call.out)
+    inputs = (guide.channels, call.companion is not None, call.weights is not None)
+    plan, job = _plan(settings, call.image.array.shape, *inputs)
+    profile = 0 if call.table is None else address(call.table)
+    return plan.run(
+        job._replace(image=image, guide=guide, weights=weights, out=out, profile=profile)
+    )
+
+
+@lru_cache(maxsize=64)
+def _plan(
+    settings: "ColorBilateral", shape: Shape, colours: int, guided: bool, weighted: bool
+) -> tuple[Plan, Job]:
+    """The plan, and a job that lacks only the addresses of one call."""
+    images, height, width, channels = shape
+    cell, radius = settings.cell, settings.radius
+    values = COLOUR + colours * guided
+    terms = values + channels
+    planes = terms + LARGEST_GROUP  # The last group of channels, or of sums, may run past the end.
+    if cell:
+        strip = strip_width(width, _STRIP_CELLS * cell)
+        across = min(strip // cell + 2 + 2 * REACH, -(-width // cell))
+        margin, pitch = 0, padded(min(across * cell, width))
+        ring_rows, ring_pitch = _ACROSS, across * MOST_BINS * (terms + BIN_EXTRAS) + LARGEST_GROUP
+        reach, neighbours = REACH * cell, _USUAL_BINS
+    else:
+        across, ring_rows = 0, min(2 * radius + 1, height)
+        fitting = _RING_FLOATS // (ring_rows * terms)
+        strip = strip_width(width, min(max(fitting, _NARROWEST_STRIP), _WIDEST_STRIP))
+        margin = round_up(min(radius, width - 1), LANES)
+        pitch = padded(strip + 2 * margin)
+        ring_pitch = terms * pitch
+        reach, neighbours = radius, ring_rows * min(2 * radius + 1, width)
+    bins_pitch = pitch if cell else 0
+    scratch = Scratch(
+        ring=ring_rows * ring_pitch + LARGEST_GROUP * pitch,
+        weights=pitch,
+        result=(channels + LARGEST_GROUP) * pitch,
+        chords=radius + 1,
+        row=planes * bins_pitch,
+        profile=_ACROSS * cell + 2 * (LANES + radius),
+        starts=_ACROSS * (across + 1),
+        axes=(1 + colours) * bins_pitch,
+        lowest=(1 + colours) * bins_pitch,
+        highest=(1 + colours) * bins_pitch,
+        cuts=CUT_PLANES * bins_pitch,
+        places=bins_pitch,
+        addends=QUAD * bins_pitch,
+        sums=across * MOST_BINS * sums_per_bin.py_func(terms),
+    )
+    work = 1 + neighbours // _NEIGHBOURS_PER_PIXEL_OF_WORK
+    # The exact filter repeats only the reading at a band's edges, which is the lesser part.
+    band = _BAND_REACHES * (reach if cell else 1)
+    stage = Stage(height, width, strip, band=band, pixels_per_item=work)
+    constants = _constants(colours, channels, plain=not (guided or weighted))
+    plan = Plan(_filter_tile, (), images, scratch, stage, on_unit_scale=True)
+    spatial_falloff, colour_falloff = settings.falloffs(colours)
+    later: Any = None
+    job = Job(
+        image=later,
+        guide=later,
+        weights=later,
+        out=later,
+        profile=later,
+        averager=averager(*constants),
+        splatter=splatter() if cell else 0,
+        guided=guided,
+        weighted=weighted,
+        spatial_falloff=spatial_falloff,
+        colour_falloff=colour_falloff,
+        bins_per_unit=1 / (colours * settings.sigma_color),
+        radius=radius,
+        cell=cell,
+        values=values,
+        terms=terms,
+        margin=margin,
+        pitch=pitch,
+        ring_rows=ring_rows,
+        ring_pitch=ring_pitch,
+        starts_pitch=across + 1,
+    )
+    return plan, job
+
+
+def _constants(colours: int, channels: int, plain: bool) -> tuple[int, int, int]:
+    """What the inner loop is compiled for. Rare calls share one kernel, to compile fewer."""
+    if plain and channels in (1, 3, 4):
+        return channels, channels, 1
+    return 3 if colours == 3 else 0, 1 if channels == 1 else LARGEST_GROUP, 0
+
+
+@routine
+def _filter_tile(job: Job, scratch: Scratch, tile: Tile) -> int:
+    count, cell = tile.right - tile.left, max(job.cell, 1)
+    reach, last_row = REACH if job.cell else job.radius, (job.image.height - 1) // cell
+    _prepare_tables(job, scratch)
+    faults, next_row = 0, max(tile.top // cell - reach, 0)
+    for y in range(tile.top, tile.bottom):
+        while next_row <= min(y // cell + reach, last_row):
+            faults |= _fill_ring(job, scratch, tile, next_row)
+            next_row += 1
+        row = scratch.row
+        if job.cell:
+            faults |= read_samples(job, scratch, tile.image, y, tile.left, count, row)
+        else:
+            row = scratch.ring + y % job.ring_rows * job.ring_pitch + job.margin
+        if job.weighted:  # A hole that nothing reaches keeps this.
+            read_row(job.image, tile.image, y, tile.left, count, scratch.result, job.pitch)
+        call_address(job.averager, (job, scratch, tile, y, row))
+        write_row(job.out, tile.image, y, tile.left, count, scratch.result, job.pitch)
+    return faults
+
+
+@routine
+def _prepare_tables(job: Job, scratch: Scratch) -> None:
+    for dy in range(min(job.radius + 1, job.image.height)):
+        scratch.chords[dy] = min(int(math.sqrt(job.radius**2 - dy**2)), job.image.width - 1)
+    for i in range(_ACROSS * job.cell + 2 * LANES if job.cell else 0):
+        inside = LANES <= i < LANES + _ACROSS * job.cell
+        scratch.profile[i] = job.profile[i - LANES] if inside else NOTHING
+    for step in range(
+        0 if job.cell else min(job.radius + 1, max(job.image.height, job.image.width))
+    ):
+        exponent = -step * step * job.spatial_falloff
+        scratch.profile[job.radius - step] = scratch.profile[job.radius + step] = exponent
+
+
+@routine
+def _fill_ring(job: Job, scratch: Scratch, tile: Tile, row: int) -> int:
+    """Bring in a row of pixels, or of cells."""
+    slot, cell = row % job.ring_rows, job.cell
+    if not cell:
+        left, count = tile.left - job.margin, tile.right - tile.left + 2 * job.margin
+        samples = scratch.ring + slot * job.ring_pitch
+        return read_samples(job, scratch, tile.image, row, left, count, samples)
+    left = max(tile.left // cell - REACH, 0) * cell
+    right = min(((tile.right - 1) // cell + REACH + 1) * cell, job.image.width)
+    bottom = min((row + 1) * cell, job.image.height)
+    cells = Cells(image=tile.image, top=row * cell, bottom=bottom, left=left, columns=right - left)
+    return call_address(job.splatter, (job, scratch, cells, slot))

@@ -1,0 +1,58 @@
+"""The two ends of an exponential: taking a power's fraction, and applying its whole part.
+
+AVX-512 has an instruction for each. Elsewhere they take a few, with the same results.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from kernels_cpu.simd.arithmetic import choose
+from kernels_cpu.simd.core import HAS_WIDE_PERMUTE, I32, LANES, call_llvm, constant, suffix
+
+_HAS_INSTRUCTIONS = HAS_WIDE_PERMUTE and LANES == 16
+_EVERY_LANE, _CURRENT_ROUNDING, _DOWN_WITHOUT_SIGNALS = ir.IntType(16)(-1), I32(4), I32(9)
+_BIAS, _MANTISSA_BITS = 127, 23
+
+
+def _avx512(builder: Any, name: str, floats: Any, other: Any) -> Any:
+    unmasked = (floats, _EVERY_LANE, _CURRENT_ROUNDING)
+    full_name = f"llvm.x86.avx512.mask.{name}.ps.512"
+    return call_llvm(builder, full_name, floats.type, floats, other, *unmasked)
+
+
+def _limit_and_floor(builder: Any, power: Any) -> tuple[Any, Any]:
+    """At the limit, the exponent's bits are those of zero."""
+    power = choose(builder, types.float32, ">", power, constant(power, -_BIAS))
+    return power, call_llvm(builder, f"llvm.floor.{suffix(power.type)}", power.type, power)
+
+
+@intrinsic
+def fraction_of_power(_: Any, power: Any) -> Any:
+    """`power - floor(power)` for powers from -127 up, and some number in 0..1 for lower ones."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if _HAS_INSTRUCTIONS:
+            return _avx512(builder, "reduce", arguments[0], _DOWN_WITHOUT_SIGNALS)
+        return builder.fsub(*_limit_and_floor(builder, arguments[0]))
+
+    return power(power), generate
+
+
+@intrinsic
+def scale_by_power(_: Any, floats: Any, power: Any) -> Any:
+    """`floats * 2 ** floor(power)`, for powers below 128. A subnormal result may be zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if _HAS_INSTRUCTIONS:
+            return _avx512(builder, "scalef", *arguments)
+        whole = builder.fptosi(
+            _limit_and_floor(builder, arguments[1])[1], ir.VectorType(I32, LANES)
+        )
+        biased = builder.add(whole, constant(whole, _BIAS))
+        bits = builder.shl(biased, constant(whole, _MANTISSA_BITS))
+        return builder.fmul(arguments[0], builder.bitcast(bits, arguments[0].type))
+
+    return floats(floats, power), generate
