@@ -120,9 +120,10 @@ def _logs(samples: np.ndarray) -> np.ndarray:
     """(..., h, w, channels) -> log luminance (..., h * w), which is NaN where there is none."""
     *batch, _, _, channels = samples.shape
     with np.errstate(all="ignore"):
-        colours = np.maximum(samples[..., : colours_of(channels)], 0, dtype=np.float32)
-        luminance = colours[..., 0] if channels < 3 else colours @ np.array(REC_709, np.float32)
-        logs = np.log2(luminance).reshape(*batch, -1)
+        planes = np.moveaxis(samples, -1, 0)[: colours_of(channels)]
+        colours = np.maximum(planes, 0, dtype=np.float32, order="C")
+        weights = np.array(REC_709 if len(colours) == 3 else [1], np.float32)
+        logs = np.log2(np.einsum("c...,c", colours, weights)).reshape(*batch, -1)
     return np.where(np.abs(logs) < 127, logs, np.nan)
 
 
@@ -149,7 +150,7 @@ def _mean_difference(logs: np.ndarray, gap: int) -> np.ndarray:
     """Over the pairs of samples that lie this far apart in reading order, and are not NaN."""
     differences = np.abs(logs[..., gap:] - logs[..., :-gap])
     counts = np.count_nonzero(differences == differences, axis=-1, keepdims=True)
-    return np.nansum(differences, axis=-1, keepdims=True) / np.maximum(counts, 1)
+    return np.fmax(differences, 0).sum(axis=-1, keepdims=True) / np.maximum(counts, 1)
 
 
 def _split(hdr: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

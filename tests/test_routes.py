@@ -13,7 +13,7 @@ import lumagrid as lg
 from bench.images import LAYOUTS, TYPES
 from bench.operators import OPERATORS
 from tests.closeness import assert_close
-from tests.routes import FORMS, in_band, large
+from tests.routes import FORMS, Route, in_band, large
 
 MAIN = ["blur", "bilateral", "laplacian", "tone-map", "bgu", "normalize"]
 # Each input that is checked: its row of the table, its name there and in errors, and its range.
@@ -49,6 +49,16 @@ def test_a_bad_value_is_found_in_any_band(route, form, name, culprit, called, ra
             with pytest.raises(ValueError, match=f"^{called} holds .*{words}") as caught:
                 route(name, large(form), arrays=arrays)
             assert (f"{range_name}=(low, high)" in str(caught.value)) == np.isfinite(value)
+
+
+@pytest.mark.parametrize("name", ["bilateral", "laplacian", "tone-map", "bgu"])
+@pytest.mark.parametrize("shape", [(24, 5000), (40, 24, 120)], ids=["strips", "images"])
+def test_a_fault_outlasts_the_later_tiles_of_its_thread(name, shape):
+    good = np.full((*shape, 3), 0.5, np.float32)
+    bad = good.copy()
+    bad.flat[0] = np.nan
+    with pytest.raises(ValueError, match="holds NaN"):
+        Route("threads")(name, good, arrays={"image": bad})
 
 
 @every_form
