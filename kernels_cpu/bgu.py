@@ -6,88 +6,116 @@ a table that stays in cache. The maps are then applied as `affine` describes.
 
 import math
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numba import float32
 
 from kernels_cpu.affine import add_bin, blend_rows
-from kernels_cpu.common import BGU_LUMA, clamp_unit, copy, luma, span
+from kernels_cpu.common import BGU_LUMA, clamp_unit, copy, luma, span, whole_vectors
 from kernels_cpu.compiling import inline, routine
 from kernels_cpu.pixels import Image, address, read_row, reading, restore_alpha, write_row, writing
 from kernels_cpu.prefetching import Upcoming, fetch, upcoming
 from kernels_cpu.records import Double
 from kernels_cpu.runtime import Plan, padded
 from kernels_cpu.simd import LANES, Floats, Ints, broadcast, load, store
-from kernels_cpu.tiles import Stage, Tile, round_up
+from kernels_cpu.tiles import STRIP_ALIGNMENT, Stage, Tile, round_up
 from refimpl.backend import Call
 
 if TYPE_CHECKING:
     from lumagrid._operators.bgu import Slice
 
 
-_STRIP = 2048
-_TABLE_FLOATS = 2048  # Three tables and the planes share the first-level cache.
+_WIDEST_STRIP, _NARROWEST_STRIP = 2048, 128
+_TABLE_FLOATS = 8192  # A larger table would leave the cache, and a smaller one narrows the strips.
+_BAND = 16  # Rows. Each band must first work out where its columns lie.
+_MOST_CHANNELS = 4
 
 
 class Job(NamedTuple):
     image: Image
     out: Image
     maps: Floats
-    fits: int
+    top: int  # Where the image lies in the whole picture.
+    left: int
+    y_step: Double  # Cells per pixel.
+    x_step: Double
+    fits: int  # One for all the images, or one for each.
     rows: int  # Of nodes.
     columns: int
-    depth: int
+    depth: int  # The bins of a node.
     outputs: int
-    top: int  # The place of the image in the whole.
-    left: int
-    y_step: Double
-    x_step: Double
     pitch: int
 
 
 class Scratch(NamedTuple):
+    # One row of pixels.
     planes: Floats
     results: Floats
     x_fractions: Floats
     depths: Floats
-    # For each vector of a row: its first pixel, its left node in the table, and its bins.
+    # For each vector of that row: its first pixel, its left node in the table, and its bins.
     starts: Ints
     nodes: Ints
     lowest: Ints
     highest: Ints
-    upper: Floats
-    lower: Floats
-    table: Floats
+    # The nodes under a strip.
+    node_ring: Floats  # The rows above and below the pixels, copied because maps have no padding.
+    table: Floats  # The same nodes, interpolated to the pixels' row.
 
 
 def run(settings: "Slice", call: Call[np.ndarray]) -> int:
     assert call.companion is not None
-    image, maps, window = call.image.array, np.ascontiguousarray(call.companion.array), call.window
-    fits, rows, columns, node_size = maps.shape
-    outputs, terms, step = settings.outputs, settings.inputs + 1, settings.step(window)
-    depth = node_size // (outputs * terms)
-    plan, pitch = _plan(image.shape[:3], (columns, depth, outputs, terms), step[1])
-    ends = reading(call.image), writing(call.out, settings.clip, alpha_from=image)
-    grid = (fits, rows, columns, depth, outputs)
-    faults = plan.run(Job(*ends, address(maps), *grid, window.top, window.left, *step, pitch))
-    restore_alpha(image, call.out.array, outputs)
+    image, maps = call.image.array, np.ascontiguousarray(call.companion.array)
+    y_step, x_step = settings.step(call.window)
+    plan, sizes = _plan(image.shape[:3], maps.shape, settings.inputs, settings.outputs, x_step)
+    job = Job(
+        image=reading(call.image),
+        out=writing(call.out, settings.clip, alpha_from=image),
+        maps=address(maps),
+        top=call.window.top,
+        left=call.window.left,
+        y_step=y_step,
+        x_step=x_step,
+        **sizes,
+    )
+    faults = plan.run(job)
+    restore_alpha(image, call.out.array, settings.outputs)
     return faults
 
 
 @lru_cache(maxsize=64)
-def _plan(size: tuple[int, ...], grid: tuple[int, ...], x_step: float) -> tuple[Plan, int]:
-    images, height, width = size
-    columns, depth, outputs, terms = grid
-    node_size = depth * outputs * terms
+def _plan(
+    size: tuple[int, ...], grid: tuple[int, ...], colours: int, outputs: int, x_step: float
+) -> tuple[Plan, dict[str, Any]]:
+    (images, height, width), (fits, rows, columns, node_size) = size, grid
     fitting = int(_TABLE_FLOATS / node_size / x_step)
-    strip = round_up(min(max(fitting, 128), _STRIP, width), 16)
+    strip = round_up(min(max(fitting, _NARROWEST_STRIP), _WIDEST_STRIP, width), STRIP_ALIGNMENT)
     pitch = padded(strip)
+    # A strip may start and end inside cells, and rounding may add a node.
     table = padded(min(math.ceil(strip * x_step) + 3, columns) * node_size)
-    scratch = Scratch(4 * pitch, (outputs + 1) * pitch, *(pitch,) * 6, table, table, table)
-    constants = (terms - 1, 3 if outputs >= 3 else 1)
-    stage = Stage(height, width, strip, band=16)
-    return Plan(_apply_tile, constants, images, scratch, stage, on_unit_scale=True), pitch
+    scratch = Scratch(
+        planes=_MOST_CHANNELS * pitch,
+        results=(outputs + 1) * pitch,  # The last is for alpha.
+        x_fractions=pitch,
+        depths=pitch,
+        starts=pitch,
+        nodes=pitch,
+        lowest=pitch,
+        highest=pitch,
+        node_ring=2 * table,
+        table=table,
+    )
+    group = 3 if outputs >= 3 else 1  # The outputs that are made together.
+    stage = Stage(rows=height, columns=width, strip=strip, band=_BAND)
+    return Plan(_apply_tile, (colours, group), images, scratch, stage, on_unit_scale=True), {
+        "fits": fits,
+        "rows": rows,
+        "columns": columns,
+        "depth": node_size // (outputs * (colours + 1)),
+        "outputs": outputs,
+        "pitch": pitch,
+    }
 
 
 @routine
@@ -98,16 +126,17 @@ def _apply_tile(job: Job, scratch: Scratch, tile: Tile, colours: int, group: int
     last = _locate(job.left + tile.right - 1, job.x_step, job.columns)[0] + 1
     table_size = (last + 1 - first) * node_size
     vectors = _cut_into_vectors(job, scratch, tile, first, node_size)
+    slot = whole_vectors(table_size)
     faults, copied = 0, -1
     for y in range(tile.top, tile.bottom):
         row, y_fraction = _locate(job.top + y, job.y_step, job.rows)
-        if row != copied:  # Copied because the maps have no padding for a vector to run into.
-            node = (tile.image % job.fits * job.rows + row) * job.columns + first
-            copy(job.maps + node * node_size, scratch.upper, table_size)
-            copy(job.maps + (node + job.columns) * node_size, scratch.lower, table_size)
-            copied = row
+        for needed in range(max(row, copied + 1), row + 2):
+            node = (tile.image % job.fits * job.rows + needed) * job.columns + first
+            copy(job.maps + node * node_size, scratch.node_ring + needed % 2 * slot, table_size)
+            copied = needed
+        upper, lower = scratch.node_ring + row % 2 * slot, scratch.node_ring + (row + 1) % 2 * slot
         faults |= read_row(job.image, tile.image, y, tile.left, count, scratch.planes, pitch)
-        blend_rows(scratch.upper, scratch.lower, y_fraction, scratch.table, table_size)
+        blend_rows(upper, lower, y_fraction, scratch.table, table_size)
         _find_bins(job, scratch, vectors, colours)
         next_in = upcoming(job.image, tile.image, y + 1, tile.left)
         next_out = upcoming(job.out, tile.image, y + 1, tile.left)
@@ -130,7 +159,10 @@ def _locate(pixel: int, step: float, nodes: int) -> tuple[int, float]:
 
 @routine
 def _cut_into_vectors(job: Job, scratch: Scratch, tile: Tile, first: int, node_size: int) -> int:
-    """Start a vector at each cell's edge. What one computes past its cell, the next overwrites."""
+    """Start a new vector at the edge of each cell, and return their number.
+
+    A vector may reach into the next cell. The next vector overwrites its results there.
+    """
     vectors, start, current = 0, 0, -1
     for x in range(tile.right - tile.left):
         node, scratch.x_fractions[x] = _locate(job.left + tile.left + x, job.x_step, job.columns)
@@ -142,7 +174,7 @@ def _cut_into_vectors(job: Job, scratch: Scratch, tile: Tile, first: int, node_s
 
 @inline
 def _find_bins(job: Job, scratch: Scratch, vectors: int, colours: int) -> None:
-    """Done ahead of the slice, so that the length of its inner loop is known early."""
+    """This is a loop of its own so that the processor knows early how long each inner loop is."""
     for vector in range(vectors):
         x = scratch.starts[vector]
         z = clamp_unit(luma(scratch.planes + x, job.pitch, colours, BGU_LUMA)) * (job.depth - 1)

@@ -1,219 +1,157 @@
-"""Fitting the maps of guided upsampling, in float64.
+"""Fitting the maps of guided upsampling, in float64. `bgu_layout` says where things are kept.
 
-Three stages: sum each row's moments, solve for the whole image's map, and fit the grid. The last
-streams like the bilateral filter: a row of cells is splatted and blurred in z and x into a ring of
-seven, and the blur in y gives a row of systems to solve. A pixel's moments are whole columns of
-four, so a splat is a few vector additions. Grey counts as (grey, 0, 0), which spares a variant.
+The first two stages find each image's prior. The third streams like the bilateral filter: a row of
+cells is splatted and blurred along the bins and x into a ring, and blurring the ring along y gives
+a row of systems to solve. Each band must splat six rows more than it solves. So a small grid, whose
+bands would be thin, is kept whole by the third stage and solved by a fourth.
 """
 
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any
 
+import numba
 import numpy as np
-from numba import float32, float64, int32
+from numba import float32
 
+from kernels_cpu.bgu_layout import RADIUS, TAPS, Job, Scratch
 from kernels_cpu.bgu_solve import SIZE, solve
-from kernels_cpu.common import BGU_LUMA, clamp_unit, clear, luma
+from kernels_cpu.bgu_splat import add_systems, locate_nodes, node_spacing, splat, sum_bands
+from kernels_cpu.common import BGU_LUMA, clear
 from kernels_cpu.compiling import inline, routine
-from kernels_cpu.pixels import Image, address, read_row, reading
-from kernels_cpu.records import Double
+from kernels_cpu.pixels import address, reading
 from kernels_cpu.runtime import Plan, Shared, padded
 from kernels_cpu.simd import (
     LANES,
     Doubles,
     Floats,
-    Ints,
-    broadcast,
+    Vector,
     convert,
     iota,
     load,
     load_lanes,
     minimum,
-    nearest,
     store,
     store_pixels,
-    where_equal,
 )
 from kernels_cpu.tiles import Stage, Tile
-from refimpl.backend import Call
+from refimpl.backend import Call, require_room
 
 if TYPE_CHECKING:
     from lumagrid._operators.bgu_fit import Fit
 
-RADIUS = 3
-TAPS = 2 * RADIUS + 1
+_SUM_BANDS, _CHOOSE_PRIOR, _SPLAT, _SOLVE = range(4)  # The stages.
 _GLOBAL_REGULARIZATION = 1e-9  # Per unit of weight, as in the reference.
-_STRIP_NODES = 32
-
-
-class Job(NamedTuple):
-    source: Image
-    target: Image
-    weights: Image  # The source again if there are no weights.
-    maps: Floats
-    weighted: bool
-    regularization: Double
-    rows: int  # Of nodes.
-    columns: int
-    depth: int
-    outputs: int
-    cell: int
-    global_prior: bool
-    system_size: int  # In doubles.
-    grid_pitch: int
-    pitch: int
-
-
-class Scratch(NamedTuple):
-    row_sums: Doubles
-    priors: Doubles
-    source: Floats
-    target: Floats
-    weights: Floats
-    pixels: Doubles  # (red, green, blue, 1) for each pixel,
-    factors: Doubles  # and a plane for each number that a column of its moments is that times.
-    nodes: Ints
-    offsets: Ints
-    histogram: Doubles
-    blurred: Doubles
-    ring: Doubles
-    solutions: Doubles
+_BAND_PIXELS = 8192
+_STRIP_NODES, _BAND_NODES = 32, 16
+_WHOLE_GRID_DOUBLES_PER_THREAD = 2**17  # About twice what each thread's ring would take.
+_DOUBLES = LANES // 2  # In one register.
+# The cost of splatting a pixel and of blurring or solving a system, in pixels of a simple filter.
+_PIXEL_COST, _SYSTEM_COST = 4, 16
 
 
 def run(settings: "Fit", call: Call[np.ndarray]) -> int:
-    source, target, weights, maps = call.image, call.companion, call.weights, call.out.array
+    target, weights, maps = call.companion, call.weights, call.out.array
     assert target is not None
-    before, after = reading(source), reading(target)
-    counts = reading(weights) if weights else before
-    grid = (*maps.shape[:3], settings.bins + 1, target.colours, source.colours + 1)
-    size, is_global = source.array.shape[1:3], settings.prior == "global"
-    plan, geometry = _plan(size, after.channels, grid, settings.cell, is_global)
-    weighted, strength = weights is not None, settings.regularization
-    return plan.run(Job(before, after, counts, address(maps), weighted, strength, *geometry))
+    plan, sizes = _plan(settings, target.array.shape, maps.shape[1:3], target.colours)
+    source = reading(call.image)
+    job = Job(
+        source=source,
+        target=reading(target),
+        weights=reading(weights) if weights else source,
+        maps=address(maps),
+        weighted=weights is not None,
+        **sizes,
+    )
+    return plan.run(job)
 
 
 @lru_cache(maxsize=64)
 def _plan(
-    size: tuple[int, int], channels: int, grid: tuple[int, ...], cell: int, global_prior: bool
-) -> tuple[Plan, tuple]:
-    height, width = size
-    images, rows, columns, depth, outputs, _ = grid
-    system_size = SIZE * (SIZE + outputs)
+    settings: "Fit", target_shape: tuple[int, ...], nodes: tuple[int, ...], outputs: int
+) -> tuple[Plan, dict[str, Any]]:
+    (images, height, width, channels), (rows, columns) = target_shape, nodes
+    cell, depth, system_size = settings.cell, settings.bins + 1, SIZE * (SIZE + outputs)
+    band_rows = -(-_BAND_PIXELS // width)
+    bands = -(-height // band_rows) if settings.prior == "global" else 0
     cells = min(_STRIP_NODES, columns) + 2 * RADIUS
-    pitch = padded(cells * cell)
-    grid_pitch = padded((cells * (depth + RADIUS) + RADIUS) * system_size)
+    pitch = padded(min(cells * cell, width))
+    strip_size = padded((cells * (depth + RADIUS) + RADIUS) * system_size)
+    grid_pitch = padded(columns * depth * system_size)
+    grid_size = images * (rows + 2 * RADIUS) * grid_pitch
+    whole_grid = grid_size <= _WHOLE_GRID_DOUBLES_PER_THREAD * numba.config.NUMBA_NUM_THREADS
+    if not whole_grid:
+        grid_pitch = padded(min(_STRIP_NODES, columns) * depth * system_size)
+    ring_size = 0 if whole_grid else TAPS * grid_pitch
+    require_room(8 * (2 * strip_size + ring_size), "the fit", "use fewer bins or fewer channels")
     scratch = Scratch(
-        row_sums=Shared(images * height * system_size * global_prior),
+        band_sums=Shared(images * bands * system_size),
         priors=Shared(images * outputs * SIZE),
-        source=4 * pitch,
+        grid=Shared(grid_size if whole_grid else 0),
+        source=SIZE * pitch,
         target=channels * pitch,
         weights=pitch,
         pixels=SIZE * pitch,
         factors=(SIZE + outputs) * pitch,
         nodes=pitch,
         offsets=pitch,
-        histogram=grid_pitch,
-        blurred=grid_pitch,
-        ring=TAPS * grid_pitch,
+        histogram=strip_size,
+        blurred=strip_size,
+        ring=ring_size,
         solutions=outputs * SIZE * LANES,
+        coefficients=SIZE * LANES,
     )
-    stages = (
-        Stage(height * global_prior, 1, 1, pixels_per_item=2 * width),
-        Stage(1, 1, 1, pixels_per_item=height),
-        Stage(rows, columns, _STRIP_NODES, band=16, pixels_per_item=2 * cell * cell + 16 * depth),
-    )
-    geometry = (rows, columns, depth, outputs, cell, global_prior, system_size, grid_pitch, pitch)
-    return Plan(_run_stage, (), images, scratch, *stages, on_unit_scale=True), geometry
+    solving = _SYSTEM_COST * depth
+    splatting = _PIXEL_COST * min(cell, height) * min(cell, width) + solving
+    stages = [
+        Stage(rows=bands, columns=1, strip=1, pixels_per_item=_PIXEL_COST * band_rows * width),
+        Stage(rows=1, columns=1, strip=1),
+    ]
+    across = {"columns": columns, "strip": _STRIP_NODES}
+    if whole_grid:
+        stages.append(Stage(rows=rows + 2 * RADIUS, **across, pixels_per_item=splatting))
+        stages.append(Stage(rows=rows, **across, pixels_per_item=solving))
+    else:
+        stages.append(Stage(rows=rows, **across, band=_BAND_NODES, pixels_per_item=splatting))
+    return Plan(_run_stage, (), images, scratch, *stages, on_unit_scale=True), {
+        "regularization": settings.regularization,
+        "rows": rows,
+        "columns": columns,
+        "depth": depth,
+        "outputs": outputs,
+        "cell": cell,
+        "bands": bands,
+        "band_rows": band_rows,
+        "whole_grid": whole_grid,
+        "system_size": system_size,
+        "grid_pitch": grid_pitch,
+        "pitch": pitch,
+    }
 
 
 @routine
 def _run_stage(job: Job, scratch: Scratch, tile: Tile) -> int:
-    if tile.stage == 0:
-        _sum_rows(job, scratch, tile)
-    elif tile.stage == 1:
+    faults = 0
+    if tile.stage == _SUM_BANDS:
+        sum_bands(job, scratch, tile)
+    elif tile.stage == _CHOOSE_PRIOR:
         _choose_prior(job, scratch, tile.image)
-    else:
-        return _fit_tile(job, scratch, tile)
-    return 0
-
-
-@routine
-def _read(job: Job, scratch: Scratch, image: int, y: int, left: int, count: int) -> int:
-    """Read a row of each input, and lay out the two halves of each pixel's moments."""
-    pitch, ones, zeros = job.pitch, broadcast(1, float32, LANES), broadcast(0, float32, LANES)
-    faults = read_row(job.source, image, y, left, count, scratch.source, pitch)
-    faults |= read_row(job.target, image, y, left, count, scratch.target, pitch)
-    if job.weighted:
-        # A bad value may be one of no weight, so look again once those have been cleared.
-        found = read_row(job.weights, image, y, left, count, scratch.weights, pitch)
-        for x in range(count if job.weights.fault else 0):
-            found |= job.weights.fault if scratch.weights[x] < 0 else 0
-        found |= _clear_weightless(
-            job.source, scratch.source, scratch.weights, count, pitch, faults
-        )
-        found |= _clear_weightless(
-            job.target, scratch.target, scratch.weights, count, pitch, faults
-        )
-        faults = found
-    for x in range(0, count, LANES):
-        red, green, blue = load(scratch.source + x), zeros, zeros
-        if job.source.colours == 3:
-            green, blue = load(scratch.source + pitch + x), load(scratch.source + 2 * pitch + x)
-        pixel = (red, green, blue, ones)
-        store_pixels(scratch.pixels + SIZE * x, pixel)
-        weight = convert(load(scratch.weights + x) if job.weighted else ones, float64)
-        for term in range(SIZE):
-            store(scratch.factors + term * pitch + x, convert(pixel[term], float64) * weight)
-        for output in range(job.outputs):
-            value = convert(load(scratch.target + output * pitch + x), float64)
-            store(scratch.factors + (SIZE + output) * pitch + x, value * weight)
+    elif tile.stage == _SPLAT:
+        locate_nodes(job, scratch, tile)
+        # With a whole grid, the stage's rows already include the margins.
+        for row in range(tile.top - RADIUS, tile.bottom + (-RADIUS if job.whole_grid else RADIUS)):
+            faults |= splat(job, scratch, tile, row)
+            _blur_bins_and_x(job, scratch, tile, row)
+            if not job.whole_grid and row - RADIUS >= tile.top:
+                _blur_y_and_solve(job, scratch, tile, row - RADIUS)
+    elif tile.stage == _SOLVE:
+        for row in range(tile.top, tile.bottom):
+            _blur_y_and_solve(job, scratch, tile, row)
     return faults
 
 
 @routine
-def _clear_weightless(
-    rows: Image, planes: Floats, weights: Floats, count: int, pitch: int, faults: int
-) -> int:
-    """Set the pixels of weight 0 to zero, and return the image's fault if it still stands."""
-    good = True
-    for channel in range(rows.channels):
-        plane = planes + channel * pitch
-        for x in range(0, count, LANES):
-            store(plane + x, where_equal(load(weights + x), 0, 0, load(plane + x)))
-        for x in range(count if faults & rows.fault else 0):
-            good &= abs(plane[x] - 0.5) <= 1 if channel < rows.colours else np.isfinite(plane[x])
-    return 0 if good else rows.fault
-
-
-@routine
-def _accumulate(job: Job, scratch: Scratch, histogram: Doubles, count: int, step: int) -> None:
-    """Add each pixel's moments to the system at its offset, going `step` pixels at a time."""
-    for x in range(step):
-        while x < count:
-            pixel = load_lanes(scratch.pixels + SIZE * x, SIZE)
-            column, factor = histogram + scratch.offsets[x], scratch.factors + x
-            for _ in range(SIZE + job.outputs):
-                store(column, load_lanes(column, SIZE) + pixel * factor[0])
-                column, factor = column + SIZE, factor + job.pitch
-            x += step
-
-
-@routine
-def _sum_rows(job: Job, scratch: Scratch, tile: Tile) -> None:
-    """Row by row, so that the order of the sums does not depend on the threads."""
-    width, part = job.source.width, job.pitch - 2 * LANES
-    clear(scratch.offsets, part)
-    for y in range(tile.top, tile.bottom):
-        sums = scratch.row_sums + (tile.image * job.source.height + y) * job.system_size
-        clear(sums, job.system_size)
-        for left in range(0, width, part):
-            count = min(part, width - left)
-            _read(job, scratch, tile.image, y, left, count)
-            _accumulate(job, scratch, sums, count, 1)
-
-
-@routine
 def _choose_prior(job: Job, scratch: Scratch, image: int) -> None:
+    """The reference's `fallback`: the identity, or else the one map that best fits all pixels."""
     prior = scratch.priors + image * job.outputs * SIZE
     clear(prior, job.outputs * SIZE)
     for output in range(job.outputs):
@@ -224,88 +162,103 @@ def _choose_prior(job: Job, scratch: Scratch, image: int) -> None:
         else:
             for colour in range(3):
                 prior[output * SIZE + colour] = BGU_LUMA[colour]
-    if job.global_prior:
+    if job.bands:
         total, size = scratch.histogram, job.system_size
-        clear(total, size)
-        for y in range(image * job.source.height, (image + 1) * job.source.height):
-            for i in range(0, size, SIZE):
-                sums = load_lanes(scratch.row_sums + y * size + i, SIZE)
-                store(total + i, load_lanes(total + i, SIZE) + sums)
-        clear(scratch.offsets, LANES)
-        strength = _GLOBAL_REGULARIZATION * (total[SIZE * SIZE - 1] + 1)
+        add_systems(scratch.band_sums + image * job.bands * size, job.bands, size, total)
+        weight = total[SIZE * SIZE - 1]
+        clear(scratch.offsets, LANES)  # Every lane solves this one system.
+        strength = _GLOBAL_REGULARIZATION * (weight + 1)
         solve(total, scratch.offsets, job.outputs, prior, strength, scratch.solutions)
         for i in range(job.outputs * SIZE):
             prior[i] = scratch.solutions[i * LANES]
 
 
-@routine
-def _fit_tile(job: Job, scratch: Scratch, tile: Tile) -> int:
-    columns, node_size, pitch = tile.right - tile.left, job.depth * job.system_size, job.grid_pitch
-    faults = 0
-    for row in range(tile.top - RADIUS, tile.bottom + RADIUS):
-        faults |= _splat(job, scratch, tile, row)
-        newest = scratch.ring + row % TAPS * pitch
-        _blur(scratch.blurred, node_size, 0, newest, columns * node_size)
-        done = row - RADIUS
-        if done >= tile.top:
-            _blur(scratch.ring, pitch, (done - RADIUS) % TAPS, scratch.blurred, columns * node_size)
-            _solve_row(job, scratch, tile, done)
-    return faults
-
-
-@routine
-def _splat(job: Job, scratch: Scratch, tile: Tile, row: int) -> int:
-    """Sum one row of cells into `scratch.blurred`, and blur it in z."""
-    cell, size, columns = job.cell, job.system_size, tile.right - tile.left + 2 * RADIUS
-    top, left = row * cell - cell // 2, (tile.left - RADIUS) * cell - cell // 2
-    count = columns * cell
-    spacing = (job.depth + RADIUS) * size  # Empty bins part each node from the next.
-    for node in range(columns):
-        for x in range(node * cell, (node + 1) * cell, LANES):
-            store(scratch.nodes + x, broadcast(node * spacing + RADIUS * size, int32, LANES))
-    clear(scratch.histogram, columns * spacing + RADIUS * size)
-    faults = 0
-    for y in range(top, top + cell):
-        faults |= _read(job, scratch, tile.image, y, left, count)
-        for x in range(0, count, LANES):
-            brightness = luma(scratch.source + x, job.pitch, job.source.colours, BGU_LUMA)
-            nearest_bin = convert(nearest(clamp_unit(brightness) * (job.depth - 1)), int32)
-            store(scratch.offsets + x, load(scratch.nodes + x) + nearest_bin * size)
-        _accumulate(job, scratch, scratch.histogram, count, cell)
-    for node in range(columns):
-        blurred = scratch.blurred + node * job.depth * size
-        _blur(scratch.histogram + node * spacing, size, 0, blurred, job.depth * size)
-    return faults
-
-
-@routine
-def _blur(rows: Doubles, step: int, first: int, out: Doubles, count: int) -> None:
-    """Seven taps, `step` apart. They start at number `first`, and go round."""
-    a = rows + first * step
-    b, c = rows + (first + 1) % TAPS * step, rows + (first + 2) % TAPS * step
-    d, e = rows + (first + 3) % TAPS * step, rows + (first + 4) % TAPS * step
-    f, g = rows + (first + 5) % TAPS * step, rows + (first + 6) % TAPS * step
-    for i in range(0, count, LANES):
-        near, middle = load(c + i) + load(e + i), load(b + i) + load(f + i)
-        far = load(a + i) + load(g + i)
-        store(out + i, load(d + i) + near * (1 / 8) + middle * (1 / 27) + far * (1 / 64))
+@inline
+def _grid_row(job: Job, scratch: Scratch, tile: Tile, row: int) -> Doubles:
+    """A tile's part of a row of nodes that has been blurred along the bins and x."""
+    if not job.whole_grid:
+        return scratch.ring + row % TAPS * job.grid_pitch
+    rows_before = tile.image * (job.rows + 2 * RADIUS) + RADIUS + row
+    return scratch.grid + rows_before * job.grid_pitch + tile.left * job.depth * job.system_size
 
 
 @inline
-def _solve_row(job: Job, scratch: Scratch, tile: Tile, row: int) -> None:
-    systems = (tile.right - tile.left) * job.depth
-    outputs, terms = job.outputs, job.source.colours + 1
+def _taps(a: Vector, b: Vector, c: Vector, d: Vector, e: Vector, f: Vector, g: Vector) -> Vector:
+    return d + (c + e) * (1 / 8) + (b + f) * (1 / 27) + (a + g) * (1 / 64)
+
+
+@inline
+def _blur_bins_and_x(job: Job, scratch: Scratch, tile: Tile, row: int) -> None:
+    nodes, node_size = tile.right - tile.left, job.depth * job.system_size
+    for node in range(nodes + 2 * RADIUS):
+        bins, out = scratch.histogram + node * node_spacing(job), scratch.blurred + node * node_size
+        _blur_along(bins, job.system_size, job.depth, out)
+    _blur_along(scratch.blurred, node_size, nodes, _grid_row(job, scratch, tile, row))
+
+
+@routine
+def _blur_along(items: Doubles, size: int, count: int, out: Doubles) -> None:
+    """Blur a run of items of `size` doubles, which has RADIUS more on each side than the result.
+
+    The taps slide along in registers, so each number is loaded only once.
+    """
+    for next_i in range(0, size, _DOUBLES):
+        i = min(next_i, size - _DOUBLES)
+        a, b = load_lanes(items + i, _DOUBLES), load_lanes(items + size + i, _DOUBLES)
+        c, d = (
+            load_lanes(items + 2 * size + i, _DOUBLES),
+            load_lanes(items + 3 * size + i, _DOUBLES),
+        )
+        e, f = (
+            load_lanes(items + 4 * size + i, _DOUBLES),
+            load_lanes(items + 5 * size + i, _DOUBLES),
+        )
+        for item in range(count):
+            g = load_lanes(items + (item + 2 * RADIUS) * size + i, _DOUBLES)
+            store(out + item * size + i, _taps(a, b, c, d, e, f, g))
+            a, b, c, d, e, f = b, c, d, e, f, g
+
+
+@routine
+def _blur_y_and_solve(job: Job, scratch: Scratch, tile: Tile, row: int) -> None:
+    systems, outputs, terms = (
+        (tile.right - tile.left) * job.depth,
+        job.outputs,
+        job.source.colours + 1,
+    )
+    a, b = _grid_row(job, scratch, tile, row - 3), _grid_row(job, scratch, tile, row - 2)
+    c, d = _grid_row(job, scratch, tile, row - 1), _grid_row(job, scratch, tile, row)
+    e, f = _grid_row(job, scratch, tile, row + 1), _grid_row(job, scratch, tile, row + 2)
+    g = _grid_row(job, scratch, tile, row + 3)
     node = (tile.image * job.rows + row) * job.columns + tile.left
     maps = job.maps + node * job.depth * outputs * terms
     prior = scratch.priors + tile.image * outputs * SIZE
     for first in range(0, systems, LANES):
-        store(scratch.offsets, minimum(iota() + first, systems - 1) * job.system_size)
+        count, start = min(LANES, systems - first), first * job.system_size
+        for i in range(start, start + count * job.system_size, LANES):
+            above = load(a + i), load(b + i), load(c + i)
+            below = load(e + i), load(f + i), load(g + i)
+            store(scratch.blurred + (i - start), _taps(*above, load(d + i), *below))
+        store(scratch.offsets, minimum(iota(), count - 1) * job.system_size)
         solve(
             scratch.blurred, scratch.offsets, outputs, prior, job.regularization, scratch.solutions
         )
         for output in range(outputs):
-            for term in range(terms):
-                column = term if term < terms - 1 else SIZE - 1
-                solved = scratch.solutions + (output * SIZE + column) * LANES
-                for lane in range(min(LANES, systems - first)):
-                    maps[((first + lane) * outputs + output) * terms + term] = solved[lane]
+            out = maps + (first * outputs + output) * terms
+            _store_maps(job, scratch, scratch.solutions + output * SIZE * LANES, count, out)
+
+
+@inline
+def _store_maps(job: Job, scratch: Scratch, solved: Doubles, count: int, out: Floats) -> None:
+    """Write one output's coefficients for `count` systems, which `solved` holds in its lanes."""
+    red, green = convert(load(solved), float32), convert(load(solved + LANES), float32)
+    blue = convert(load(solved + 2 * LANES), float32)
+    offset = convert(load(solved + 3 * LANES), float32)
+    if job.source.colours == 3:
+        store_pixels(scratch.coefficients, (red, green, blue, offset))
+        for lane in range(count):
+            store(out + lane * job.outputs * 4, load_lanes(scratch.coefficients + lane * 4, 4))
+    else:
+        store_pixels(scratch.coefficients, (red, offset))
+        for lane in range(count):
+            store(out + lane * job.outputs * 2, load_lanes(scratch.coefficients + lane * 2, 2))

@@ -1,7 +1,7 @@
 """The 4×4 systems of guided upsampling, solved by LDLᵀ with one system in each lane.
 
-A system is its *moments*: columns of four float64, first the Gram matrix of (red, green, blue, 1)
-and then one right-hand side for each output.
+A system is laid out as `bgu_layout` says: columns of four float64, first the Gram matrix and then
+one right-hand side for each output.
 """
 
 from typing import NamedTuple
@@ -52,7 +52,8 @@ def _factorise(moments: Doubles, offsets: Ints, strength: float) -> Factors:
     _, a11, a21, a31 = columns(gather(moments + SIZE, offsets, SIZE))
     _, _, a22, a32 = columns(gather(moments + 2 * SIZE, offsets, SIZE))
     _, _, _, a33 = columns(gather(moments + 3 * SIZE, offsets, SIZE))
-    # What elimination leaves of a Gram matrix's diagonal is negative only by rounding.
+    # Elimination cannot make the diagonal of a Gram matrix negative, but rounding can. The maxima
+    # undo that, so each pivot is at least `strength`.
     inverse0 = 1 / (a00 + strength)
     l10, l20, l30 = a10 * inverse0, a20 * inverse0, a30 * inverse0
     a21, a31 = a21 - l20 * a10, a31 - l30 * a10
@@ -62,7 +63,18 @@ def _factorise(moments: Doubles, offsets: Ints, strength: float) -> Factors:
     inverse2 = 1 / (maximum(a22 - l20 * a20 - l21 * a21, 0) + strength)
     l32 = a32 * inverse2
     inverse3 = 1 / (maximum(a33 - l30 * a30 - l31 * a31 - l32 * a32, 0) + strength)
-    return Factors(l10, l20, l30, l21, l31, l32, inverse0, inverse1, inverse2, inverse3)
+    return Factors(
+        l10=l10,
+        l20=l20,
+        l30=l30,
+        l21=l21,
+        l31=l31,
+        l32=l32,
+        inverse0=inverse0,
+        inverse1=inverse1,
+        inverse2=inverse2,
+        inverse3=inverse3,
+    )
 
 
 @inline

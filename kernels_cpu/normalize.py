@@ -1,8 +1,8 @@
 """Normalisation in one pass.
 
-Threads take whole pixels. When both arrays are interleaved, pixels stay so: one shuffle makes
-room for the zeros, and each lane has its channel's mean and gain. When both are planar, so does the
-work. Other layouts go through scratch planes, a strip at a time.
+Threads take bands of pixels. If both arrays are interleaved, the pixels stay so: one shuffle makes
+room for the zeros, and each lane has its channel's mean and gain. If both are planar, each plane is
+done in turn. Other layouts go through scratch planes, a strip at a time.
 """
 
 from functools import lru_cache
@@ -35,13 +35,14 @@ from kernels_cpu.simd import (
     pointer,
     store,
 )
-from kernels_cpu.tiles import Stage, Tile, round_up
+from kernels_cpu.tiles import STRIP_ALIGNMENT, Stage, Tile, round_up
 from refimpl.backend import Call, Pixels
 
 if TYPE_CHECKING:
     from lumagrid._operators.normalize import Normalization
 
 _STRIP = 1024  # Four planes of this many floats stay in the first-level cache.
+_MOST_CHANNELS = 4
 _PITCH = padded(_STRIP)
 
 
@@ -78,24 +79,30 @@ def run(settings: "Normalization", call: Call[np.ndarray]) -> int:
         kernel = _planar
     plan = _plan(kernel, image.shape[:3], image.dtype.char, out.dtype.char, out.shape[3])
     direct = kernel is not _through_planes
-    rows = (
-        (in_place(image), in_place(out))
-        if direct
-        else (reading(Pixels(image)), writing(Pixels(out)))
+    job = Job(
+        image=in_place(image) if direct else reading(Pixels(image)),
+        out=in_place(out) if direct else writing(Pixels(out)),
+        mean=Triple._make(mean),
+        gain=Triple(red=1 / std[0], green=1 / std[1], blue=1 / std[2]),
+        input_scale=input_scale,
     )
-    return plan.run(
-        Job(*rows, Triple(*mean), Triple(1 / std[0], 1 / std[1], 1 / std[2]), input_scale)
-    )
+    return plan.run(job)
 
 
 @lru_cache(maxsize=64)
 def _plan(kernel: Any, size: tuple[int, ...], source: str, target: str, channels: int) -> Plan:
     images, height, width = size
     if kernel is _through_planes:
-        return Plan(kernel, (), images, Scratch(4 * _PITCH), Stage(height, width, _STRIP))
+        return Plan(
+            kernel,
+            (),
+            images,
+            Scratch(planes=_MOST_CHANNELS * _PITCH),
+            Stage(rows=height, columns=width, strip=_STRIP),
+        )
     constants = (STORAGE[source], STORAGE[target], channels)
-    stage = Stage(height, width, round_up(width, 16))
-    return Plan(kernel, constants, images, Scratch(8 * LANES), stage)
+    stage = Stage(rows=height, columns=width, strip=round_up(width, STRIP_ALIGNMENT))
+    return Plan(kernel, constants, images, Scratch(planes=2 * _MOST_CHANNELS * LANES), stage)
 
 
 @routine
@@ -103,7 +110,7 @@ def _interleaved(
     job: Job, scratch: Scratch, tile: Tile, source: Any, target: Any, channels: int
 ) -> int:
     # The pattern of the channels repeats every `channels` vectors.
-    means, gains = scratch.planes, scratch.planes + 4 * LANES
+    means, gains = scratch.planes, scratch.planes + _MOST_CHANNELS * LANES
     for lane in range(channels * LANES):
         channel = lane % channels
         means[lane] = job.mean[channel] if channel < 3 else -1  # So that 0 * gain is never -0.
