@@ -1,6 +1,5 @@
 """The splat of guided upsampling's fit: adding each pixel's moments to its node and bin."""
 
-import numpy as np
 from numba import float32, float64, int32
 
 from kernels_cpu.bgu_layout import RADIUS, Job, Scratch
@@ -8,11 +7,11 @@ from kernels_cpu.bgu_solve import SIZE
 from kernels_cpu.borders import next_run
 from kernels_cpu.common import BGU_LUMA, clamp_unit, clear, luma
 from kernels_cpu.compiling import inline, routine
-from kernels_cpu.pixels import Image, read_row
+from kernels_cpu.holes import check_weights, clear_holes
+from kernels_cpu.pixels import read_row
 from kernels_cpu.simd import (
     LANES,
     Doubles,
-    Floats,
     broadcast,
     convert,
     keep_rolled,
@@ -21,7 +20,6 @@ from kernels_cpu.simd import (
     nearest,
     store,
     store_pixels,
-    where_equal,
 )
 from kernels_cpu.tiles import Tile
 
@@ -140,7 +138,12 @@ def _read(job: Job, scratch: Scratch, image: int, y: int, left: int, count: int,
     faults = read_row(job.source, image, y, left, count, scratch.source, pitch)
     faults |= read_row(job.target, image, y, left, count, scratch.target, pitch)
     if job.weighted:
-        faults = _read_weights(job, scratch, image, y, left, count, faults)
+        # A bad value in the source or the target is no fault where the weight is 0.
+        weights, suspected = scratch.weights, faults
+        faults = read_row(job.weights, image, y, left, count, weights, pitch)
+        faults |= check_weights(job.weights, weights, count)
+        for inputs, planes in ((job.source, scratch.source), (job.target, scratch.target)):
+            faults |= clear_holes(inputs, planes, pitch, weights, count, suspected & inputs.fault)
     for x in range(0, count, LANES):
         keep_rolled()
         red, green, blue = load(scratch.source + x), zeros, zeros
@@ -156,31 +159,3 @@ def _read(job: Job, scratch: Scratch, image: int, y: int, left: int, count: int,
             value = convert(load(scratch.target + output * pitch + x), float64)
             store(scratch.factors + (SIZE + output) * pitch + x, value * weight)
     return faults
-
-
-@routine
-def _read_weights(
-    job: Job, scratch: Scratch, image: int, y: int, left: int, count: int, suspected: int
-) -> int:
-    """Return the row's faults. A bad value in the source or target is none if its weight is 0."""
-    faults = read_row(job.weights, image, y, left, count, scratch.weights, job.pitch)
-    for x in range(count if job.weights.fault else 0):
-        faults |= job.weights.fault if scratch.weights[x] < 0 else 0
-    for inputs, planes in ((job.source, scratch.source), (job.target, scratch.target)):
-        for channel in range(inputs.channels):
-            plane = planes + channel * job.pitch
-            for x in range(0, count, LANES):
-                store(plane + x, where_equal(load(scratch.weights + x), 0, 0, load(plane + x)))
-        if suspected & inputs.fault and not _all_good(inputs, planes, count, job.pitch):
-            faults |= inputs.fault
-    return faults
-
-
-@routine
-def _all_good(inputs: Image, planes: Floats, count: int, pitch: int) -> bool:
-    for channel in range(inputs.channels):
-        for x in range(count):
-            value = planes[channel * pitch + x]
-            if not (abs(value - 0.5) <= 1 if channel < inputs.colours else np.isfinite(value)):
-                return False
-    return True
