@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bench.timing import cores
 from bench.workloads import HEADLINE, workload
 
 _SECONDS = 1.5
@@ -34,9 +35,8 @@ def serve() -> None:
 
 def _start_crowd(stack: ExitStack, **settings: str) -> list[subprocess.Popen[str]]:
     inherited = {name: value for name, value in os.environ.items() if name not in _THREAD_SETTINGS}
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     crowd = []
-    for _ in range(cores or 1):
+    for _ in range(cores()):
         worker = subprocess.Popen(
             [sys.executable, "-c", "from bench.crowded import serve; serve()"],
             cwd=Path(__file__).resolve().parent.parent,

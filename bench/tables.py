@@ -17,7 +17,7 @@ from bench.operators import OPERATORS
 from bench.rivals import RIVALS
 from bench.timing import Call, against_first, in_turns, one_turn, peak_bytes
 from bench.workloads import FORTY_MEGAPIXELS, HEADLINE, HEADLINE_SIZE, copy_of, workload
-from kernels_cpu import runtime, team
+from kernels_cpu import team
 
 Table = Iterator[Sequence[str]]
 
@@ -29,6 +29,7 @@ _VARIANTS: dict[str, dict[str, Any]] = {
     "40 megapixels": {"size": FORTY_MEGAPIXELS},
     **{f"Cells of {n}": {"cell": n} for n in (7, 9, 17, 32, 4, 2, 1)},
     **{f"Channels: {n}": {"channels": n} for n in (1, 3, 4)},
+    "Sigmas 24 and 0.03": {"cell": 24, "sigma_color": 0.03},
     **{f"{n} levels or bins": {"levels": n} for n in (16, 32)},
     "Uniform noise": {"noisy": True},
 }
@@ -78,6 +79,8 @@ def _variant(name: str, cell: int = 0, levels: int = 0, **options: Any) -> Call 
     }
     if (cell and name not in _CELL_OPTION) or (levels and name not in counts):
         return None
+    if "sigma_color" in options and name != "bilateral":
+        return None
     if options.get("channels", 3) not in OPERATORS[name].channels:
         return None
     if cell:
@@ -99,17 +102,6 @@ def cliffs() -> Table:
         yield label, *cells
 
 
-def _shared_out(threads: int, call: Call) -> float:
-    """The time for one thread to do the shares of all."""
-    alone = team.compiled(team.run_alone)
-    runners = {team.run_alone: alone, team.run_together: lambda *job: (alone(*job), 0, 0)}
-    with (
-        mock.patch.multiple(runtime, thread_count=lambda: threads, _COUNT_IS_FIXED=True),
-        mock.patch.object(team, "compiled", runners.get),
-    ):
-        return one_turn(call)
-
-
 def _outside_kernels(call: Call) -> float:
     with mock.patch.object(team, "compiled", {team.run_alone: lambda *_: 0}.get):
         return min(one_turn(call) for _ in range(9))
@@ -121,10 +113,6 @@ def costs() -> Table:
     calls = [workload(name) for name in HEADLINE]
     races = [_race(*(partial(_with_threads, n, call) for n in (2, 1))) for call in calls]
     yield "Speed of two threads / one", *(f"{against_first(times)[1]:.2f}" for times in races)
-    for threads in (2, 8, 32):
-        races = [in_turns([partial(_shared_out, n, call) for n in (1, threads)]) for call in calls]
-        extra = (f"{against_first(times)[1] - 1:.0%}" for times in races)
-        yield f"Extra work with {threads} threads", *extra
     peaks = (peak_bytes(workload(name, FORTY_MEGAPIXELS)) for name in HEADLINE)
     yield (
         "Scratch at 40 MP, bytes a pixel",

@@ -1,5 +1,6 @@
 """Timing on a noisy machine: rivals take short turns, so that each sees the same disturbances."""
 
+import os
 import time
 import tracemalloc
 from collections.abc import Callable, Sequence
@@ -10,6 +11,10 @@ Call = Callable[[], object]
 
 _TURN_SECONDS = 0.05
 _PAUSE_SECONDS = 0.02  # For the last rival's spinning threads to go to sleep.
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def one_turn(call: Call) -> float:

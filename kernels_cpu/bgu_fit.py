@@ -9,10 +9,10 @@ bands would be thin, is kept whole by the third stage and solved by a fourth.
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-import numba
 import numpy as np
 from numba import float32
 
+from kernels_cpu import runtime
 from kernels_cpu.bgu_layout import RADIUS, TAPS, Job, Scratch
 from kernels_cpu.bgu_solve import SIZE, solve
 from kernels_cpu.bgu_splat import add_systems, locate_nodes, node_spacing, splat, sum_bands
@@ -78,7 +78,7 @@ def _plan(
     strip_size = padded((cells * (depth + RADIUS) + RADIUS) * system_size)
     grid_pitch = padded(columns * depth * system_size)
     grid_size = images * (rows + 2 * RADIUS) * grid_pitch
-    whole_grid = grid_size <= _WHOLE_GRID_DOUBLES_PER_THREAD * numba.config.NUMBA_NUM_THREADS
+    whole_grid = grid_size <= _WHOLE_GRID_DOUBLES_PER_THREAD * runtime.POOL_SIZE
     if not whole_grid:
         grid_pitch = padded(min(_STRIP_NODES, columns) * depth * system_size)
     ring_size = 0 if whole_grid else TAPS * grid_pitch

@@ -25,6 +25,7 @@ from kernels_cpu.team import CACHE_LINE, unpack_share
 from kernels_cpu.tiles import Stage, Tile, round_up, share_out, useful_threads
 
 FLOATS_PER_LINE = CACHE_LINE // 4
+POOL_SIZE: int = numba.config.NUMBA_NUM_THREADS  # The most threads that a call can ever get.
 
 # Which call has Numba's threads. Its workqueue layer aborts the process if two calls enter it, and
 # a second team would only compete for the same cores, so a call that finds this taken runs alone.
