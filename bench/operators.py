@@ -20,6 +20,8 @@ PYRAMIDS = 2e-5
 MAPS = 2e-5
 # PYRAMIDS in units of 20 stops, and the logarithms' last bits may move a pixel by a table row.
 LOGS = 1e-3
+# Weights that are good to 3e-6, from exponents in float32 that may be tens in size.
+WEIGHTS = 1e-5
 
 Arrays = dict[str, np.ndarray]
 
@@ -46,6 +48,28 @@ def _weighted(image: np.ndarray, **options: Any) -> Arrays:
     arrays = _edited(image, **options)
     weights = arrays["source"][..., ::-1, :1]
     return {**arrays, "weights": weights.copy() if image.dtype.kind == "f" else to_unit(weights)}
+
+
+def _holes(image: np.ndarray) -> np.ndarray:
+    """Weights with a scatter of holes, and a large one whose middle is out of every reach."""
+    y, x = np.ogrid[: image.shape[-3], : image.shape[-2]]
+    weights = np.where((y // 13 == 1) & (x // 23 == 1), 0, (3 * y + x * x) % 7).astype(np.float32)
+    return np.broadcast_to(weights[..., None], (*image.shape[:-1], 1)).copy()
+
+
+def _guided_with_holes(image: np.ndarray) -> Arrays:
+    return {**_guided(image), "weights": _holes(image)}
+
+
+def _shrunk(image: np.ndarray, shrink: tuple[int, int] = (4, 4)) -> Arrays:
+    """Grey scores for an RGB picture, and otherwise as many as it has channels."""
+    small = image[..., :: shrink[0], :: shrink[1], : 1 if image.shape[-1] == 3 else None]
+    return {"small": np.ascontiguousarray(small), "guide": image}
+
+
+def _shrunk_with_holes(image: np.ndarray) -> Arrays:
+    arrays = _shrunk(image, (2, 3))
+    return {**arrays, "weights": _holes(arrays["small"])}
 
 
 @dataclass(frozen=True)
@@ -86,6 +110,7 @@ class Operator:
 
 
 _ANY = (1, 2, 3, 4, 5)
+_COMMON_TYPES = ("uint16", "float32", "float64")
 SPEC_BGU = {"cell_size": 16, "intensity_bins": 8, "regularization": 0.1, "prior": "identity"}
 HALIDE_BLUR = {"mode": "valid", "arithmetic": "halide"}
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
@@ -97,6 +122,13 @@ OPERATORS = {
     "bilateral": Operator(lg.bilateral_filter, SUMS),
     "bilateral-joint": Operator(
         lg.bilateral_filter, SUMS, {"sigma_spatial": 3, "sigma_color": 0.07}, _guided, (1, 3, 4, 7)
+    ),
+    "color": Operator(
+        lg.color_bilateral, WEIGHTS, {"sigma_spatial": 1.5, "radius": 2}, channels=(1, 3, 5)
+    ),
+    "color-bins": Operator(lg.color_bilateral, WEIGHTS, {"sigma_spatial": 8}, channels=(1, 3)),
+    "color-joint": Operator(
+        lg.color_bilateral, WEIGHTS, {"radius": 2}, _guided_with_holes, (3,), _COMMON_TYPES
     ),
     "laplacian": Operator(lg.local_laplacian, PYRAMIDS),
     "laplacian-paris": Operator(
@@ -112,6 +144,10 @@ OPERATORS = {
         lg.bgu_upsample, MAPS, {"cell_size": 5, "intensity_bins": 3}, _weighted
     ),
     "bgu-five-outputs": Operator(lg.bgu_upsample, MAPS, {}, partial(_edited, outputs=5)),
+    "upsample": Operator(lg.joint_upsample, WEIGHTS, {}, _shrunk, (1, 3, 5)),
+    "upsample-holes": Operator(
+        lg.joint_upsample, WEIGHTS, {}, _shrunk_with_holes, (3,), _COMMON_TYPES
+    ),
     "normalize": Operator(lg.normalize, SUMS, IMAGENET, channels=(3,)),
     "normalize-three": Operator(lg.normalize, SUMS, {"channels": 3, "dtype": "f4"}, channels=(3,)),
 }

@@ -54,6 +54,8 @@ def workload(
     operator = OPERATORS[name]
     if "source" in operator.arrays(image[:1, :1]):
         operator = operator.with_arrays(operator.arrays(image, shrink=(ratio, ratio)))
+    if name == "upsample":
+        operator = operator.with_arrays(operator.arrays(image, shrink=(ratio, ratio)))
     call = operator.bind(image, layout, **options)
     return partial(call, out=call())
 

@@ -14,23 +14,30 @@ from docs.examples import ROOT, run_examples
 PICTURES = ROOT / "docs" / "pictures"
 _GAP = 6
 
-# For each page, its panels, given the variables that its examples leave behind.
+# For each picture, its panels, given the variables that its page's examples leave behind.
 _PANELS: dict[str, Callable[[dict[str, Any]], list[np.ndarray]]] = {
     "smooth": lambda v: [v["photo"], v["smooth"], v["blurred"]],
+    "denoise": lambda v: [_closer(v[name]) for name in ("noisy", "by_brightness", "clean")],
     "enhance": lambda v: [v["photo"], v["crisp"], v["soft"]],
     "adjust": lambda v: [v[name][:, 300:900] for name in ("backlit", "opened", "punchy")],
     "tone-map": lambda v: [v[name][60:460, 200:900, :3] for name in ("plain", "shown")],
     "upsample": lambda v: [v["photo"], v["edited"].repeat(8, 0).repeat(8, 1), v["result"]],
+    "joint-upsample": lambda v: [_closer(np.atleast_3d(v[n])) for n in ("photo", "resized", "mask")],
     "network": lambda v: [v["crops"][0], *np.split(v["batch"][0] / 5 + 0.5, 4, axis=2)],
 }
+_PAGES = {"denoise": "smooth", "joint-upsample": "upsample"}  # Other pictures have a page's name.
 
 
-def draw_page(page: str) -> None:
+def _closer(picture: np.ndarray) -> np.ndarray:
+    return picture[130:330, 150:450].repeat(2, axis=0).repeat(2, axis=1)
+
+
+def draw_picture(name: str) -> None:
     panels = []
-    for panel in _PANELS[page](run_examples(ROOT / "docs" / f"{page}.md")):
+    for panel in _PANELS[name](run_examples(ROOT / "docs" / f"{_PAGES.get(name, name)}.md")):
         unit = np.broadcast_to(panel / white(panel.dtype), (*panel.shape[:2], 3))
         panels += [np.clip(unit, 0, 1), np.ones((len(panel), _GAP, 3))]
-    lg.write(PICTURES / f"{page}.jpg", convert(np.hstack(panels[:-1]), "uint8"))
+    lg.write(PICTURES / f"{name}.jpg", convert(np.hstack(panels[:-1]), "uint8"))
 
 
 def draw_chart() -> None:
@@ -53,5 +60,5 @@ def draw_chart() -> None:
 
 if __name__ == "__main__":
     for each in _PANELS:
-        draw_page(each)
+        draw_picture(each)
     draw_chart()

@@ -36,8 +36,8 @@ def joint_upsample(
     `window` places a guide that is only a piece of the picture.
     """
     window = window or Window(0, 0, *guide.shape[:2])
-    rows = _Axis(small.shape[0], window.height, window.top, guide.shape[0])
-    columns = _Axis(small.shape[1], window.width, window.left, guide.shape[1])
+    rows = Axis(small.shape[0], window.height, window.top, guide.shape[0])
+    columns = Axis(small.shape[1], window.width, window.left, guide.shape[1])
     guide = guide.astype(np.float64)
     weight = np.ones(small.shape[:2]) if weights is None else weights.astype(np.float64)
     value = np.where(weight[..., None] > 0, small, 0)
@@ -65,7 +65,7 @@ def joint_upsample(
     return np.asarray(np.divide(sums, total[..., None], out=own, where=total[..., None] > 0))
 
 
-class _Axis:
+class Axis:
     """How `small` pixels lie over `large` ones, of which `count` from `start` on are at hand.
 
     Both cover the same length, so the centre of large pixel i is at small pixel
@@ -88,11 +88,15 @@ class _Axis:
     def nearest(self) -> np.ndarray:
         return np.asarray(np.clip(self.before + (self.fraction >= 0.5), 0, self.small - 1))
 
-    def shrink(self, image: np.ndarray, axis: int) -> np.ndarray:
-        """The mean of the large pixels whose centres each small one covers, or else of the next."""
+    def covered(self) -> tuple[np.ndarray, np.ndarray]:
+        """The range of large pixels whose centres each small one covers, or else the next one."""
         edges = (2 * np.arange(self.small + 1) * self.large + self.small - 1) // (2 * self.small)
         first = np.clip(edges[:-1] - self.start, 0, self.count - 1)
-        stop = np.clip(edges[1:] - self.start, first + 1, self.count)
+        return first, np.clip(edges[1:] - self.start, first + 1, self.count)
+
+    def shrink(self, image: np.ndarray, axis: int) -> np.ndarray:
+        """The mean of the large pixels that each small one covers."""
+        first, stop = self.covered()
         sums = np.insert(np.cumsum(image, axis), 0, 0, axis)
         count = (stop - first).reshape(-1, *[1] * (image.ndim - axis - 1))
         return np.asarray((sums.take(stop, axis) - sums.take(first, axis)) / count)

@@ -99,6 +99,9 @@ def test_narrow_types(guard, name, dtype):
         ("blur-wide", "size", [1, 5, 15, 17, 127, 2001]),
         ("bilateral", "sigma_spatial", [1, 2, 5, 17, 300]),
         ("bilateral", "sigma_color", [0.002, 0.3, 1, 1e9]),
+        ("color-joint", "radius", [0, 1, 16, 17]),
+        ("color-bins", "sigma_spatial", [3.5, 17, 1024]),
+        ("color-bins", "sigma_color", [0.001, 1]),
         ("laplacian", "pyramid_levels", [1, 2, 3, 20]),
         ("laplacian", "intensity_levels", [2, 9, 40]),
         ("bgu", "cell_size", [1, 7, 100]),
@@ -117,7 +120,9 @@ def test_a_model_applied_to_a_smaller_image(guard):
         assert np.isfinite(lg.bgu_apply(model, guard(noise(4, width)))).all()
 
 
-@pytest.mark.parametrize("name", ["bilateral", "bilateral-joint", "laplacian", "tone-map", "bgu"])
+@pytest.mark.parametrize(
+    "name", ["bilateral", "bilateral-joint", "color-bins", "laplacian", "tone-map", "bgu"]
+)
 def test_unchecked_wild_values(guard, name):
     wild = np.float32([np.nan, np.inf, -np.inf, 3e38, -3e38, 1, 0, -1e-45])
     image = np.random.default_rng(0).choice(wild, (21, 47, 3))

@@ -24,7 +24,11 @@ NAMES = [
     "blur-wide",
     "bilateral",
     "bilateral-joint",
+    "color-joint",
+    "color-bins",
     "laplacian-paris",
+    "upsample",
+    "upsample-holes",
     "bgu",
     "normalize",
 ]
@@ -50,7 +54,8 @@ def check(name, image, chunks, layout="interleaved", **options):
     if call.args:
         lazy = call.func(da.from_array(call.args[0], chunks), **call.keywords)
     else:
-        lazy = call(image=da.from_array(call.keywords["image"], chunks))
+        leader = "image" if "image" in call.keywords else "guide"
+        lazy = call(**{leader: da.from_array(call.keywords[leader], chunks)})
     assert isinstance(lazy, da.Array)
     assert (lazy.shape, lazy.dtype) == (expected.shape, expected.dtype)
     assert_close(lazy.compute(), expected, min(operator.tolerance, 1e-6))

@@ -3,14 +3,14 @@
 import math
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lumagrid import _checks
 from lumagrid._arrays.axes import ChannelAxis, companion_axes, find_axes
 from lumagrid._executor.execute import Common, execute
-from lumagrid._executor.settings import Form, Image, Layout, Settings
+from lumagrid._executor.settings import Backends, Form, Image, Layout, Settings
 from refimpl.backend import Range
 from refimpl.color_bilateral import REACH, cell_profile, falloff
 
@@ -154,3 +154,15 @@ def _profile(sigma: float, cell: int) -> np.ndarray:
     table = cell_profile(sigma, cell).astype(np.float32)
     table.flags.writeable = False
     return table
+
+
+if TYPE_CHECKING:
+    import kernels_cpu.color_bilateral
+    import kernels_cuda.color_bilateral
+    import refimpl.color_bilateral
+
+    Backends[ColorBilateral](
+        refimpl.color_bilateral.run,
+        kernels_cpu.color_bilateral.run,
+        kernels_cuda.color_bilateral.run,
+    )

@@ -1,12 +1,12 @@
 """Joint bilateral upsampling of depth maps, masks and class scores."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lumagrid import _checks
 from lumagrid._arrays.axes import Axes, ChannelAxis, companion_axes, find_axes
 from lumagrid._executor.execute import Common, execute
-from lumagrid._executor.settings import Form, Image, Layout, Operand, Settings
+from lumagrid._executor.settings import Backends, Form, Image, Layout, Operand, Settings
 from refimpl.backend import Range
 from refimpl.joint_upsample import FAR, NEAR
 
@@ -119,3 +119,13 @@ def joint_upsample(
     )
     common = Common(channel_axis=channel_axis, out=out, backend=backend, check_values=check_values)
     return execute(settings, common, guide, small, weights)
+
+
+if TYPE_CHECKING:
+    import kernels_cpu.joint_upsample
+    import kernels_cuda.joint_upsample
+    import refimpl.joint_upsample
+
+    Backends[JointUpsample](
+        refimpl.joint_upsample.run, kernels_cpu.joint_upsample.run, kernels_cuda.joint_upsample.run
+    )

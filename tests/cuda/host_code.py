@@ -332,9 +332,10 @@ def _support(kernel):
 
 def _as_coroutine(module, machine):
     """Inline everything into the thread, where barriers can then become suspensions."""
-    for function in module.functions:
+    for number, function in enumerate(module.functions):
         if not function.is_declaration and function.name != "thread":
-            function.linkage = "internal"
+            # Labels are named after inlined functions, and LLVM cuts long ones until they clash.
+            function.linkage, function.name = "internal", f"inner{number}"
     _optimise(module, machine, 1)
 
     ended = "void" if llvm.llvm_version_info[0] >= 22 else "i1"
