@@ -1,5 +1,6 @@
 """Each kind of file, written by another library, through the command, and read by another."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -196,9 +197,14 @@ def test_exr_keeps_its_place_in_the_frame(copy):
     assert {name: np.array(header[name]).tolist() for name in windows} == windows
 
 
-@pytest.mark.parametrize("name", ["A.PNG", "été 日本.png", "a%04d#@<UDIM>.png", "a?b=1&c.png"])
+_NOT_ON_WINDOWS = [] if os.name == "nt" else ["a<UDIM>.png", "a?b=1&c.png"]
+
+
+@pytest.mark.parametrize("name", ["A.PNG", "été 日本.png", "a%04d#@.png", *_NOT_ON_WINDOWS])
 def test_names_are_taken_literally(copy, name):
     save("in.png", sample())
     Path("in.png").rename(name)
     copy(name, f"{name}.d/")
     assert_array_equal(load(f"{name}.d/{name}"), sample())
+    copy(name, render := f"{name}.d/{name}.exr")
+    assert_allclose(srgb(lg.read(render).pixels), sample() / 255, atol=1e-5)
