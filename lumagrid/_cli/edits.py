@@ -76,13 +76,14 @@ def _weighted_bilateral(values: np.ndarray, weights: Any, **options: Any) -> np.
     """Smooth the weighted colours and the weights alike, and divide."""
     if weights is None:
         return lg.bilateral_filter(values, **options)
-    black, white = options.pop("value_range") or range_of(values.dtype)
-    unit = np.where(weights > 0, (values.astype(np.float32) - black) / (white - black), 0)
+    black, _ = options["value_range"] = options["value_range"] or range_of(values.dtype)
+    visible = np.where(weights > 0, values.astype(np.float32), black)
     if options["guide"] is None:
-        options["guide"] = unit
-    sums = lg.bilateral_filter(np.concatenate([unit * weights, weights], axis=-1), **options)
-    means = sums[..., :-1] / np.where(sums[..., -1:] > 0, sums[..., -1:], 1)
-    return rounded(black + (white - black) * means, values.dtype)
+        options.update(guide=visible, guide_range=options["value_range"])
+    weighted = np.concatenate([black + (visible - black) * weights, weights], axis=-1)
+    sums = lg.bilateral_filter(weighted, **options)
+    means = black + (sums[..., :-1] - black) / np.where(sums[..., -1:] > 0, sums[..., -1:], 1)
+    return rounded(means, values.dtype)
 
 
 def enhance(**options: Any) -> Edit:

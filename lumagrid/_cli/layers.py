@@ -13,10 +13,8 @@ import numpy as np
 
 from lumagrid import Picture
 from lumagrid._files.formats import Format
-from lumagrid._files.picture import Channels, channels_of
+from lumagrid._files.picture import NO_DATA, Channels, channels_of
 from lumagrid._files.pixels import as_type, is_opaque, range_of, sparing_glow, split, with_room
-
-_NO_DATA = "GDAL:NoData"
 
 
 class Layer(NamedTuple):
@@ -105,9 +103,9 @@ def _edit_page(edit: Edit, page: Picture, channels: Channels, destination: Forma
 def _edit_layer(edit: Edit, layer: Layer) -> Picture:
     """Edit around the gaps, and mark them again in the result."""
     picture, pixels = layer.picture, layer.picture.pixels
-    if _NO_DATA not in picture.metadata:
+    if NO_DATA not in picture.metadata:
         return edit.colours(layer)
-    marker = float(picture.metadata[_NO_DATA])
+    marker = float(picture.metadata[NO_DATA])
     if (gaps := _gaps(pixels, marker)).any():
         # Any real pixel will do in the gaps, as it is in range and has no weight.
         stand_in = np.nan_to_num(pixels[np.unravel_index(gaps.argmin(), gaps.shape[:2])])
@@ -122,7 +120,7 @@ def _edit_layer(edit: Edit, layer: Layer) -> Picture:
         black, white = range_of(values.dtype)
         if values.dtype != pixels.dtype:
             marker = black
-            result = replace(result, metadata={**result.metadata, _NO_DATA: str(black)})
+            result = replace(result, metadata={**result.metadata, NO_DATA: str(black)})
         # A real value that comes out as the marker would turn into a gap.
         values[_gaps(values, marker)[..., 0]] = np.clip(marker + 1, black, white - 1)
     if (gaps := centre(gaps, values)).any():

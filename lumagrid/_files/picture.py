@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+NO_DATA = "GDAL:NoData"  # The entry of the metadata that holds the value of a map's gaps.
+
 
 class Channels(NamedTuple):
     """What the channels mean. Those that are neither colour nor alpha are bands, like infrared."""

@@ -12,7 +12,7 @@ from lumagrid._atomic import replacing
 from lumagrid._files import colour, formats
 from lumagrid._files.codecs import Draft, UnsupportedError
 from lumagrid._files.formats import HDR, HEIC, PNG, TIFF, Format, PathLike
-from lumagrid._files.picture import Channels, ColourTags, Picture, channels_of
+from lumagrid._files.picture import NO_DATA, Channels, ColourTags, Picture, channels_of
 from lumagrid._files.pixels import as_rgb, as_type, is_opaque, join, split
 
 _SLACK = 1e-3  # Filters overshoot 0..1 by rounding, which is no loss to report.
@@ -80,10 +80,15 @@ def store(
     pixels = _channels_last(pixels, channel_axis, like, kind, losses)
     if max(pixels.shape[-3:-1]) > kind.longest_side:
         raise OSError(f"cannot write {path}: {kind.name} has sides of at most {kind.longest_side}")
-    pixels, channels = _fit_channels(pixels, channels_of(like, pixels.shape[-1]), kind, losses)
+    pixels, channels = _fit_channels(pixels, like, kind, losses)
+    stored = _fit_type(pixels, kind, like, losses)
+    rescaled = stored.dtype != pixels.dtype and not stored.dtype.kind == pixels.dtype.kind == "f"
+    if rescaled and NO_DATA in like.metadata:
+        losses.append(f"the no-data value does not apply to {stored.dtype}, and was dropped")
+        like = replace(like, metadata={k: v for k, v in like.metadata.items() if k != NO_DATA})
     draft = Draft(
         format=kind.name,
-        pixels=_fit_type(pixels, kind, like, losses),
+        pixels=stored,
         channels=channels,
         like=like,
         quality=None if quality is None else int(quality),
@@ -169,15 +174,16 @@ def _likely_channel_axis(shape: tuple[int, ...], like: Picture, losses: list[str
 
 
 def _fit_channels(
-    pixels: np.ndarray, channels: Channels, kind: Format, losses: list[str]
+    pixels: np.ndarray, like: Picture, kind: Format, losses: list[str]
 ) -> tuple[np.ndarray, Channels]:
-    count = channels.total
+    count = pixels.shape[-1]
+    channels = channels_of(like, count)
     if count in kind.channels and (kind.holds_floats or channels == Channels.usual(count)):
         return pixels, channels
-    if count > 4:
+    if count > 4 and channels != like._storage.channels:
         raise ValueError(
-            f"{kind.name} cannot hold the {count} channels of shape {pixels.shape}: "
-            "put the channels last or pass channel_axis, or write a TIFF"
+            f"{kind.name} cannot hold the {count} channels of shape {pixels.shape}: put the "
+            "channels last or pass channel_axis. A TIFF holds 1024 bands, and any number of pages"
         )
     colours, alpha = split(pixels, channels)
     if colours.shape[-1] + alpha.shape[-1] < count:

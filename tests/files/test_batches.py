@@ -8,6 +8,7 @@ import sys
 import threading
 from pathlib import Path
 
+import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
@@ -171,8 +172,9 @@ def test_a_bad_command_is_one_line(run, line, cause):
     assert listing(".") == ["in"]
 
 
-def test_floats_out_of_range_name_the_option(run):
-    save("in.tif", 255 * sample(3, "float32"))
+@pytest.mark.parametrize("channels", [3, 4])
+def test_floats_out_of_range_name_the_option(run, channels):
+    save("in.tif", sample(channels, "float32") * np.float32([255, 255, 255, 1][:channels]))
     assert "--value-range LOW HIGH" in run("smooth in.tif -o out.tif").err
     assert run("smooth in.tif -o out.tif --value-range 0 255").status == 0
 

@@ -131,8 +131,10 @@ def test_signed_pixels_through_the_filters(run, line):
 
 
 def test_signed_pixels_elsewhere_keep_their_order(copy):
-    save("in.tif", np.int16([[-32768, -1, 0, 32767]]))
-    assert "range of int16 was mapped" in copy("in.tif", "out.png")
+    save("in.tif", np.int16([[-32768, -1, 0, 32767]]), extratags=[(42113, "s", 0, "-1")])
+    scale, gaps = copy("in.tif", "out.png").splitlines()
+    assert "range of int16 was mapped" in scale
+    assert "no-data value does not apply" in gaps
     assert load("out.png").tolist() == [[0, 32767, 32768, 65535]]
 
 
@@ -159,8 +161,10 @@ def test_bands_are_filtered_and_stay_on_the_map(run, photometric, count, planarc
     assert all(tags[code] == before[code] for code, *_ in GEO_TAGS)
 
 
-def test_a_band_does_not_become_alpha_in_png(copy):
-    tifffile.imwrite("in.tif", sample(4), photometric="rgb", extrasamples=[0], extratags=GEO_TAGS)
+@pytest.mark.parametrize("count", [4, 6])
+def test_a_band_does_not_become_alpha_in_png(copy, count):
+    options = {"photometric": "rgb", "planarconfig": "contig", "extrasamples": [0] * (count - 3)}
+    tifffile.imwrite("in.tif", sample(count), extratags=GEO_TAGS, **options)
     bands, metadata = copy("in.tif", "out.png").splitlines()
     assert "no extra bands" in bands
     assert "GeoTIFF:ModelTiepoint" in metadata

@@ -10,6 +10,9 @@ from lumagrid._files.picture import Picture, Private
 
 # Entries that say only what every file implies.
 _IMPLIED: dict[str, Any] = {
+    "XResolution": 1,
+    "YResolution": 1,
+    "ResolutionUnit": "none",
     "PixelAspectRatio": 1,
     "screenWindowCenter": (0, 0),
     "screenWindowWidth": 1,

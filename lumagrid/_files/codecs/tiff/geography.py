@@ -6,7 +6,7 @@ from lumagrid._files.metadata import exif
 from lumagrid._files.metadata.directories import ASCII, DOUBLE, SHORT
 from lumagrid._files.metadata.gathering import Gathered
 from lumagrid._files.metadata.packing import Packer
-from lumagrid._files.picture import Tag
+from lumagrid._files.picture import NO_DATA, Tag
 
 # Names, with each tag's code and type.
 _TAGS = {
@@ -18,7 +18,7 @@ _TAGS = {
     "GeoTIFF:GeoAsciiParams": (34737, ASCII),
     "GeoTIFF:RPCCoefficients": (50844, DOUBLE),
     "GDAL:Metadata": (42112, ASCII),
-    "GDAL:NoData": (42113, ASCII),
+    NO_DATA: (42113, ASCII),
 }
 _STATISTICS = re.compile(r'\s*<Item name="STATISTICS_[^>]*>[^<]*</Item>')
 
