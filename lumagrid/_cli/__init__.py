@@ -30,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings():
         warnings.filterwarnings("always", category=UserWarning, module="lumagrid")
         warnings.filterwarnings("ignore", module="PIL")  # Ours about damaged Exif name the file.
-        warnings.showwarning = messages.show_warning
+        warnings.showwarning = messages.warning_printer()
         try:
             return command.main(arguments, "lumagrid", standalone_mode=False) or 0
         except click.exceptions.NoArgsIsHelpError as error:

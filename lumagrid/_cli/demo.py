@@ -16,6 +16,8 @@ from lumagrid._files.pixels import as_type
 from lumagrid._loading import load
 
 _SHRINK = 8
+_NOISE = 0.05  # Its standard deviation, as a fraction of the range.
+_PALE = 56  # Grass has less blue than this.
 _TIMED_RUNS = 5
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -24,6 +26,7 @@ class _Act(NamedTuple):
     name: str
     run: Callable[..., np.ndarray]  # Takes `backend`.
     show: Callable[[np.ndarray], np.ndarray] = np.asarray
+    before: np.ndarray | None = None  # By default, the photograph.
 
 
 @click.command()
@@ -45,19 +48,24 @@ def demo(out: Path) -> None:
         result = _first_run(act)
         seconds = min(_time(act) for _ in range(_TIMED_RUNS))
         distance = _distance(result, act.run(backend="reference"))
-        write_comparison(out / f"{act.name}.jpg", photo, lg.Picture(pixels=act.show(result)))
+        before = photo if act.before is None else lg.Picture(pixels=act.before)
+        write_comparison(out / f"{act.name}.jpg", before, lg.Picture(pixels=act.show(result)))
         click.echo(f"{act.name:17}{1000 * seconds:8.2f} ms   {distance}")
     click.echo(f"Before-and-after pictures are in {out}")
 
 
 def _acts(photo: np.ndarray) -> list[_Act]:
-    small = _shrink(photo)
+    small, noisy = _shrink(photo), _with_noise(photo)
+    mask = (small[..., 2] > _PALE).astype(np.uint8) * 255  # The dandelions and the sky.
+    blocks = mask.repeat(_SHRINK, axis=0).repeat(_SHRINK, axis=1)
     return [
         _Act("box_blur", partial(lg.box_blur, photo, 9)),
         _Act("bilateral_filter", partial(lg.bilateral_filter, photo)),
+        _Act("color_bilateral", partial(lg.color_bilateral, noisy, 1.5, 2 * _NOISE), before=noisy),
         _Act("local_laplacian", partial(lg.local_laplacian, photo)),
         _Act("adjust", partial(lg.adjust, photo, shadows=0.7, highlights=-0.5, clarity=0.3)),
         _Act("bgu_upsample", partial(lg.bgu_upsample, small, _evening(small), photo)),
+        _Act("joint_upsample", partial(lg.joint_upsample, mask, photo), before=blocks),
         _Act("normalize", partial(lg.normalize, photo, _IMAGENET_MEAN, _IMAGENET_STD), _two_sigmas),
     ]
 
@@ -66,6 +74,10 @@ def _shrink(photo: np.ndarray) -> np.ndarray:
     height, width, _ = photo.shape
     blocks = photo.reshape(height // _SHRINK, _SHRINK, width // _SHRINK, _SHRINK, 3)
     return as_type(blocks.mean(axis=(1, 3)) / 255, "uint8")
+
+
+def _with_noise(photo: np.ndarray) -> np.ndarray:
+    return as_type(np.random.default_rng(0).normal(photo / 255, _NOISE), "uint8")
 
 
 def _evening(small: np.ndarray) -> np.ndarray:

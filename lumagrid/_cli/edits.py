@@ -36,6 +36,11 @@ def guide_from(picture: lg.Picture, guide_range: Any) -> np.ndarray:
     return hidden.covered(binnable(colours, guide_range), layers.weights_of(alpha))
 
 
+def weights_from(picture: lg.Picture) -> np.ndarray:
+    """A picture's brightness, as (height, width, 1)."""
+    return as_type(layers.shown(picture)[0].pixels, "float32").mean(axis=-1, keepdims=True)
+
+
 def meter_from(picture: lg.Picture) -> np.ndarray:
     colours, alpha = layers.shown(picture)
     return hidden.covered(light.as_light(colours).pixels, layers.weights_of(alpha))
@@ -110,6 +115,15 @@ def adjust(**options: Any) -> Edit:
 
 def smooth(**options: Any) -> Edit:
     return _filtering(_weighted_bilateral, **options)
+
+
+def denoise(mask: np.ndarray | None, **options: Any) -> Edit:
+    def weighted(values: np.ndarray, weights: Any, **options: Any) -> np.ndarray:
+        if mask is not None and mask.shape[:2] != values.shape[:2]:
+            raise ValueError("it has another size than --weights: they must be the same pixels")
+        return lg.color_bilateral(values, weights=layers.product(weights, mask), **options)
+
+    return _filtering(weighted, **options)
 
 
 def blur(**options: Any) -> Edit:

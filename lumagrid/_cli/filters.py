@@ -13,6 +13,8 @@ from lumagrid._cli.transfer import learn
 from lumagrid._files.formats import format_of, has_image_suffix
 
 _VALUE_RANGE = "Black and white; by default, those of the file's type."
+_GUIDE = "An image of the same size whose edges are kept instead."
+_GUIDE_RANGE = "Black and white in the guide."
 _CLIP = "Clip float results to their range."
 
 
@@ -64,18 +66,35 @@ def adjust(**options: Any) -> int:
     lg.bilateral_filter,
     sigma_spatial="How far to smooth, in pixels.",
     sigma_color="Steps well above this fraction of the range survive.",
-    guide="An image of the same size whose edges are kept instead.",
+    guide=_GUIDE,
     value_range=_VALUE_RANGE,
-    guide_range="Black and white in the guide.",
+    guide_range=_GUIDE_RANGE,
 )
 def smooth(guide: Path | None, guide_range: Any, **options: Any) -> int:
     """Smooth but keep edges (bilateral grid)."""
     files = _take_files(options)
     check_options(lg.bilateral_filter, options)
-    if guide_range and not guide:
-        raise click.UsageError("--guide-range needs --guide")
-    edges = edits.guide_from(lg.read(guide), guide_range) if guide else None
-    return run(edits.smooth(guide=edges, guide_range=guide_range, **options), files)
+    return run(edits.smooth(**options, **_guide_options(guide, guide_range)), files)
+
+
+@click.command()
+@image_files
+@options_of(
+    lg.color_bilateral,
+    sigma_spatial="How far to smooth, in pixels.",
+    sigma_color="About twice the noise, as a fraction of the range. Larger steps survive.",
+    radius="Be exact over a disc of this many pixels; by default, as --sigma-spatial needs.",
+    guide=_GUIDE,
+    weights="A grey image that says how much each pixel counts. Black ones are filled in.",
+    value_range=_VALUE_RANGE,
+    guide_range=_GUIDE_RANGE,
+)
+def denoise(guide: Path | None, guide_range: Any, weights: Path | None, **options: Any) -> int:
+    """Remove noise but keep the edges between colours (bilateral filter)."""
+    files = _take_files(options)
+    check_options(lg.color_bilateral, options)
+    mask = edits.weights_from(lg.read(weights)) if weights else None
+    return run(edits.denoise(mask, **options, **_guide_options(guide, guide_range)), files)
 
 
 @click.command()
@@ -139,12 +158,19 @@ def transfer(small_in: Path, small_out: Path, weights: Path | None, **options: A
     return run(learn(lg.read(small_in), lg.read(small_out), mask, **options), files)
 
 
-COMMANDS = (enhance, adjust, smooth, blur, tonemap, transfer)
+COMMANDS = (enhance, adjust, smooth, denoise, blur, tonemap, transfer)
 
 
 def _take_files(options: dict[str, Any]) -> Files:
     """Remove and return the options that are about files, which leaves the operator's."""
     return Files(**{name: options.pop(name) for name in Files._fields})
+
+
+def _guide_options(guide: Path | None, guide_range: Any) -> dict[str, Any]:
+    if guide_range and not guide:
+        raise click.UsageError("--guide-range needs --guide")
+    edges = edits.guide_from(lg.read(guide), guide_range) if guide else None
+    return {"guide": edges, "guide_range": guide_range}
 
 
 def _display_suffix(source: Path) -> str:

@@ -58,6 +58,12 @@ def weights_of(alpha: np.ndarray) -> np.ndarray | None:
     return None if is_opaque(alpha) else np.clip(as_type(alpha, "float32"), 0, 1)
 
 
+def product(*weights: np.ndarray | None) -> np.ndarray | None:
+    """Weights together, as the operators take them: (height, width), or None if there are none."""
+    factors = [each[..., 0] for each in weights if each is not None]
+    return np.prod(factors, axis=0) if factors else None
+
+
 def apply(edit: Edit, picture: Picture, destination: Format) -> Picture:
     """The picture with every page edited, and with an axis of channels even if it is grey."""
     pages, channels, batch = pages_of(picture), meanings(picture), picture._storage.batch

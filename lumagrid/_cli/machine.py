@@ -71,6 +71,9 @@ def _call_everything(image: np.ndarray) -> None:
     if image.dtype == np.uint16:
         lg.box_blur(image, 3, arithmetic="halide")
     lg.bilateral_filter(image)
+    for sigma in (1, 8):  # Small windows are exact, and large ones have a form of their own.
+        for weights in (None, np.ones(image.shape[:2], np.float32)):
+            lg.color_bilateral(image, sigma, weights=weights)
     lg.local_laplacian(image)
     lg.adjust(image, shadows=0.5)
     lg.tone_map(image)
@@ -78,6 +81,9 @@ def _call_everything(image: np.ndarray) -> None:
     for other in range(1, 5):
         companion = _noise((_TINY, _TINY, other), image.dtype)
         lg.bilateral_filter(small, guide=companion)
+        lg.color_bilateral(small, 1, guide=companion)
+        lg.color_bilateral(small, 8, guide=companion)
+        lg.joint_upsample(companion[::2, ::2], small)
         lg.bgu_upsample(small, companion, image)
     if channels == 3:
         for outputs in (3, 4):

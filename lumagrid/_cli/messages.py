@@ -3,7 +3,8 @@
 import codecs
 import io
 import sys
-from typing import Any
+from collections.abc import Callable
+from functools import cache
 
 import click
 
@@ -38,8 +39,10 @@ def say(kind: str, text: str) -> None:
     click.echo(f"{start}{kind}: {' '.join(text.splitlines())}", err=True)
 
 
-def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    say("warning", str(message))
+def warning_printer() -> Callable[..., None]:
+    """Says each warning once, though an operator may repeat it for every page."""
+    say_once = cache(say)
+    return lambda message, *_, **__: say_once("warning", str(message))
 
 
 def explain(error: BaseException) -> str:

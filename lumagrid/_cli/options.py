@@ -38,6 +38,7 @@ _KINDS: dict[str, dict[str, Any]] = {
     "meter": {"type": FILE},
     "mode": {"type": click.Choice(blur.MODES)},
     "prior": {"type": click.Choice(bgu_fit.PRIORS)},
+    "radius": {"type": int},
     "std": _PER_CHANNEL,
     "target_range": _RANGE,
     "value_range": _RANGE,

@@ -7,10 +7,9 @@ import numpy as np
 
 import lumagrid as lg
 from lumagrid._cli import layers, light
-from lumagrid._cli.edits import binnable, in_logs
+from lumagrid._cli.edits import binnable, in_logs, weights_from
 from lumagrid._cli.layers import Edit, Layer
 from lumagrid._files import colour
-from lumagrid._files.pixels import as_type
 
 _SHAPE_TOLERANCE = 1.5  # Pixels of the small copy, whose size was rounded when it was made.
 
@@ -26,11 +25,8 @@ def learn(
                 f"SMALL_IN is {_size_of(source)} and {name} is {_size_of(other)}: "
                 "they must be the same pixels, before and after the edit"
             )
-    factors = [
-        each for each in map(layers.weights_of, (source_alpha, target_alpha)) if each is not None
-    ]
-    if mask:
-        factors.append(as_type(layers.shown(mask)[0].pixels, "float32").mean(-1, keepdims=True))
+    alphas = map(layers.weights_of, (source_alpha, target_alpha))
+    weights = layers.product(*alphas, weights_from(mask) if mask else None)
     if (channels := layers.meanings(small_out)).total > 4:  # Such as the scores of a classifier.
         kept = [index for index in range(channels.total) if index != channels.alpha]
         target = replace(target, pixels=small_out.pixels[..., kept])
@@ -38,7 +34,7 @@ def learn(
     model = lg.bgu_fit(
         binnable(source, value_range),
         binnable(target, target_range),
-        weights=np.prod(factors, axis=0)[..., 0] if factors else None,
+        weights=weights,
         **options,
     )
     to_light = in_logs(target, target_range)

@@ -23,6 +23,13 @@ from tests.files.others import linear_profile, load, sample, save, srgb
         ("smooth", lg.bilateral_filter, {}),
         ("smooth --value-range 0 300", lg.bilateral_filter, {"value_range": (0, 300)}),
         ("smooth --guide guide.png", lg.bilateral_filter, {"guide": sample(1)[::-1]}),
+        ("denoise", lg.color_bilateral, {}),
+        (
+            "denoise --sigma-spatial 1.5 --radius 2",
+            lg.color_bilateral,
+            {"sigma_spatial": 1.5, "radius": 2},
+        ),
+        ("denoise --guide guide.png", lg.color_bilateral, {"guide": sample(1)[::-1]}),
         ("blur", lg.box_blur, {}),
         ("blur --size 5 --mode valid", lg.box_blur, {"size": 5, "mode": "valid"}),
     ],
@@ -34,7 +41,10 @@ def test_options_and_defaults_are_the_functions(run, line, function, options):
     assert_array_equal(load("out.png"), function(sample(), **options))
 
 
-@pytest.mark.parametrize("line", ["enhance --detail 0", "smooth --sigma-color 0.01", "adjust"])
+@pytest.mark.parametrize(
+    "line",
+    ["enhance --detail 0", "smooth --sigma-color 0.01", "denoise --sigma-color 0.01", "adjust"],
+)
 def test_hdr_keeps_its_range(run, line):
     light = np.repeat(np.float16([0.001, 0.18, 5000]), 20)[:, None, None] * np.ones((9, 3), "f2")
     save("in.exr", light)
@@ -57,6 +67,24 @@ def test_adjust_treats_linear_light_as_it_is_displayed(run):
     assert run("adjust in.exr -o out.exr --shadows 0.8") == (0, "", "")
     assert_allclose(srgb(load("out.exr")), lg.adjust(srgb(light), shadows=0.8), atol=1e-4)
     assert_allclose(load("out.exr")[[0, -1]], light[[0, -1]], rtol=1e-4, atol=1e-6)
+
+
+def test_denoise_fills_what_has_no_weight(run):
+    picture, weights = np.full((24, 36, 3), 200, np.uint8), np.full((24, 36), 255, np.uint8)
+    picture[10, 10] = weights[10, 10] = 0
+    save("in.png", picture)
+    save("weights.png", weights)
+    save("other.png", weights[1:])
+    assert run("denoise in.png -o out.png --weights weights.png") == (0, "", "")
+    assert (load("out.png") == 200).all()
+    assert "another size than --weights" in run("denoise in.png -o no.png --weights other.png").err
+
+
+def test_a_warning_about_an_option_is_said_once(run):
+    save("in/a.png", sample())
+    save("in/b.png", sample())
+    (warning,) = run("denoise in -o out --sigma-color 75").err.splitlines()
+    assert "fraction" in warning
 
 
 def test_blur_leaves_no_dark_fringe_on_a_render(run):
@@ -171,8 +199,8 @@ def test_demo_replaces_its_pictures(run):
     Path("lumagrid-demo/box_blur.jpg").write_text("from an earlier run")
     outcome = run("demo")
     assert outcome.status == 0
-    assert outcome.out.count("from the reference") == 6
+    assert outcome.out.count("from the reference") == 8
     sheets = [np.asarray(Image.open(path), int) for path in Path("lumagrid-demo").iterdir()]
-    assert len(sheets) == 6
+    assert len(sheets) == 8
     for sheet in sheets:
         assert np.abs(sheet[:, :1536] - sheet[:, -1536:]).mean() > 1

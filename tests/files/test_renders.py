@@ -11,7 +11,7 @@ from bench.images import convert, photo, to_unit
 from tests.files.others import difference, load, sample, save, save_exr
 
 FLAT = np.ones((8, 8), np.float32)
-FILTERS = ["blur --size 5", "smooth", "enhance", "adjust --shadows 0.5", "tonemap"]
+FILTERS = ["blur --size 5", "smooth", "denoise", "enhance", "adjust --shadows 0.5", "tonemap"]
 
 
 @pytest.mark.parametrize("layer", ["View.Combined.", "beauty.", ""])

@@ -193,7 +193,13 @@ def test_a_cropped_map_is_not_put_in_the_wrong_place(run):
 
 
 @pytest.mark.parametrize(
-    "line", ["blur --size 5", "smooth --value-range 0 250", "enhance --value-range 0 250"]
+    "line",
+    [
+        "blur --size 5",
+        "denoise --value-range 0 250",
+        "smooth --value-range 0 250",
+        "enhance --value-range 0 250",
+    ],
 )
 @pytest.mark.parametrize(
     ("dtype", "marker"),
