@@ -22,7 +22,8 @@ SHOWN_LINES = 40  # Of a check that fails.
 
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
 # Named one by one, as other test files import packages that have nothing to do with the GPU.
-SHARED_TESTS = [f"tests/test_{name}.py" for name in ("oracles", "numerics", "arguments", "model")]
+_SHARED = ("oracles", "numerics", "arguments", "routes", "model")
+SHARED_TESTS = [f"tests/test_{name}.py" for name in _SHARED]
 SANITIZED_TEST = "tests/cuda/test_schedules.py::test_every_kernel[forwards]"
 SANITIZER_TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
 
@@ -33,7 +34,7 @@ def checks() -> dict[str, list[str]]:
     # The bindings probe for functions that a driver may lack, which would count as errors.
     options = ["--error-exitcode", "1", "--report-api-errors", "no"]
     return {
-        "operator tests": [*PYTEST, "-m", "cuda", *SHARED_TESTS],
+        **{name: [*PYTEST, "-m", "cuda", name] for name in SHARED_TESTS},
         "back end tests": [*PYTEST, "-m", "cuda", "tests/cuda"],
         "training tests": [*PYTEST, "-m", "cuda", "tests/nn"],
         "library tests": [*PYTEST, "tests/cuda/test_libraries.py"],

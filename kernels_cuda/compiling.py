@@ -46,11 +46,11 @@ class Block(NamedTuple):
 class Kernel:
     """A function that runs on the GPU. Each variant is compiled when it is first launched."""
 
-    def __init__(self, jitted: Any, threads: tuple[int, int]) -> None:
+    def __init__(self, jitted: Any, threads: tuple[int, int], resident: int) -> None:
         function = jitted.py_func
         self.name = f"{function.__module__.rpartition('.')[2]}.{function.__name__.lstrip('_')}"
         self.entry = f"lumagrid_{self.name.replace('.', '_')}"  # What profilers show.
-        self.threads, self._jitted = threads, jitted
+        self.threads, self._resident, self._jitted = threads, resident, jitted
         self._signature = _types_of(function)
         self.parameters = list(flatten(self._signature))
         self._loaded: dict[tuple[Gpu, Variant], Any] = {}
@@ -91,7 +91,8 @@ class Kernel:
             for kind, slot, constant in inputs
             if constant is None
         ]
-        entry = toolkit.entry_module(self.entry, [*chain(*passed)], math.prod(self.threads))
+        bounds = (math.prod(self.threads), self._resident)
+        entry = toolkit.entry_module(self.entry, [*chain(*passed)], bounds)
         builder, given = ir.IRBuilder(entry.append_basic_block()), iter(entry.args)
 
         arguments = [builder.alloca(result.pointee)]
@@ -107,9 +108,12 @@ class Kernel:
         return str(entry.module)
 
 
-def kernel(across: int, down: int = 1) -> Callable[[Any], Kernel]:
-    """Goes above `@cuda.jit`, and gives the threads in each block. A `Plan` launches the result."""
-    return lambda jitted: Kernel(jitted, (across, down))
+def kernel(across: int, down: int = 1, resident: int = 0) -> Callable[[Any], Kernel]:
+    """Goes above `@cuda.jit`, and gives the threads in each block. A `Plan` launches the result.
+
+    `resident` blocks must fit on a multiprocessor at once, which limits each thread's registers.
+    """
+    return lambda jitted: Kernel(jitted, (across, down), resident)
 
 
 def tiles(extent: int, tile: int) -> int:

@@ -269,7 +269,7 @@ def _type_offset(pointer: Any, index: Any) -> Any:
 
 
 def _type_load(source: Any, index: Any) -> Any:
-    if isinstance(source, types.UniTuple) and isinstance(index, Whole):
+    if isinstance(source, types.UniTuple | types.NamedUniTuple) and isinstance(index, Whole):
         return signature(source.dtype, source, types.intp)
     return signature(source.dtype, source, LONG) if _is_indexed(source, index) else None
 

@@ -199,7 +199,7 @@ def _downsample(
             column[(top + j) * coarse.columns] = total * _TO_MEAN
 
 
-@kernel(32, 8)
+@kernel(32, 8, resident=4)
 @cuda.jit
 def downsample(first: Block, pyramid: Pyramid, fine: Level, coarse: Level) -> None:
     x, band, source = thread_position(first)

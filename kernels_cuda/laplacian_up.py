@@ -105,7 +105,7 @@ def _collapse(
             ]
 
 
-@kernel(32, 8)
+@kernel(32, 8, resident=4)
 @cuda.jit
 def collapse(first: Block, pyramid: Pyramid, fine: Level, coarse: Level, is_top: bool) -> None:
     x, band, n = thread_position(first)

@@ -30,7 +30,7 @@ from kernels_cuda.intrinsics import (
     shared_floats,
     store_vector,
 )
-from kernels_cuda.language import Ints, Vector, device, step, unrolled
+from kernels_cuda.language import Vector, device, step, unrolled
 from kernels_cuda.pixels import ALPHA, MAX_GROUP, SLOTS, Image, describe, read_pixels, write_pixels
 from kernels_cuda.toolkit import cuda
 from kernels_cuda.views import View
@@ -96,25 +96,17 @@ def _has_aligned_quads(array: View) -> bool:
 
 
 @device
-def _normalize(job: _Job, value: float, channel: int) -> float:
-    mean, gain = job.means.red, job.gains.red
-    if channel == 1:
-        mean, gain = job.means.green, job.gains.green
-    elif channel == 2:
-        mean, gain = job.means.blue, job.gains.blue
+def _normalize(job: _Job, value: float, mean: float, gain: float) -> float:
     return (value * job.input_scale - mean) * gain
 
 
 @device
-def _normalize_quad(job: _Job, raw: Ints, quad: int) -> Vector:
-    """Quad number q starts at element 4q, and so in channel q mod 3."""
-    kind, channel = job.image.kind, divide(quad, _COLOURS)[1]
-    return (
-        _normalize(job, from_raw(kind, raw[0]), channel),
-        _normalize(job, from_raw(kind, raw[1]), 0 if channel == 2 else channel + 1),
-        _normalize(job, from_raw(kind, raw[2]), 2 if channel == 0 else channel - 1),
-        _normalize(job, from_raw(kind, raw[3]), channel),
-    )
+def _rotated(colours: _Colours, first: int) -> Vector:
+    """The three numbers in their order, from that of this channel on."""
+    red, green, blue = colours
+    if first == 0:
+        return red, green, blue
+    return (green, blue, red) if first == 1 else (blue, red, green)
 
 
 @kernel(_THREADS)
@@ -126,9 +118,17 @@ def _by_tile(first: Block, job: _Job, channels: int) -> None:
     source = step(job.image.address, block, _COLOURS * _THREADS * quad_bytes) + thread * quad_bytes
     for turn in unrolled(_COLOURS):
         load_run(job.image.kind, source + turn * _THREADS * quad_bytes, _QUAD, raw + turn * _QUAD)
+    # Quad number q starts at element 4q, and so in channel q mod 3.
+    channel, quad = divide(thread, _COLOURS)[1], registers(_QUAD)
+    means, gains = _rotated(job.means, channel), _rotated(job.gains, channel)
     for turn in unrolled(_COLOURS):
-        quad = thread + turn * _THREADS
-        store_vector(tile, quad, _normalize_quad(job, raw + turn * _QUAD, quad))
+        for i in unrolled(_QUAD):
+            value, on = (
+                from_raw(job.image.kind, raw[turn * _QUAD + i]),
+                (turn * _THREADS + i) % _COLOURS,
+            )
+            quad[i] = _normalize(job, value, means[on], gains[on])
+        store_vector(tile, thread + turn * _THREADS, (quad[0], quad[1], quad[2], quad[3]))
     cuda.syncthreads()
 
     quad_bytes, taken = _QUAD * size_of(job.out.kind), _COLOURS if channels == _QUAD else _QUAD
@@ -149,6 +149,8 @@ def _by_run(first: Block, job: _Job, count: int) -> None:
         for i in unrolled(count):
             pixel = pixels + i * SLOTS
             for channel in unrolled(_COLOURS):
-                pixel[channel] = _normalize(job, pixel[channel], channel)
+                pixel[channel] = _normalize(
+                    job, pixel[channel], job.means[channel], job.gains[channel]
+                )
             pixel[ALPHA] = ZERO
         write_pixels(job.out, n, y, thread * count, count, pixels)

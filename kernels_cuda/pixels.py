@@ -54,6 +54,8 @@ class Image(NamedTuple):
     group: int  # How many adjacent pixels move together. It divides the width.
     is_interleaved: bool  # Whether a group's channels move together too.
     opaque: float  # The alpha of this type that hides what is behind it.
+    is_shifted: bool  # Whether `low` is not 0,
+    is_scaled: bool  # and whether `span` is not 1.
     low: float
     span: float
     scale: float  # 1 / span
@@ -91,6 +93,8 @@ def describe(pixels: Pixels[View], run: int = 1) -> Image:
         group=fixed(group),
         is_interleaved=fixed(is_interleaved and group > 1),
         opaque=opaque(array.dtype),
+        is_shifted=fixed(low != 0),
+        is_scaled=fixed(high - low != 1),
         low=low,
         span=high - low,
         scale=1 / (high - low),
@@ -159,12 +163,16 @@ def store(out: Image, pixel: Bytes, channel: int, value: float) -> None:
 
 @device
 def to_unit(image: Image, value: float) -> float:
-    return unfused_product(unfused_sum(value, -image.low), image.scale)
+    if image.is_shifted:
+        value = unfused_sum(value, -image.low)
+    return unfused_product(value, image.scale) if image.is_scaled else value
 
 
 @device
 def from_unit(out: Image, value: float, clip: bool) -> float:
-    return (clamp_unit(value) if clip else value) * out.span + out.low
+    if clip:
+        value = clamp_unit(value)
+    return value * out.span + out.low if out.is_shifted or out.is_scaled else value
 
 
 @device

@@ -118,14 +118,14 @@ def lower(kernel: Any, parameters: Sequence[Any]) -> Lowered:
         return Lowered(function, [str(library._module) for library in libraries])
 
 
-def entry_module(name: str, parameters: Sequence[Any], threads: int) -> ir.Function:
-    """An empty kernel in a module of its own, for blocks of at most this many threads."""
+def entry_module(name: str, parameters: Sequence[Any], bounds: tuple[int, int]) -> ir.Function:
+    """An empty kernel in a module of its own, with the bounds of CUDA C. 0 is no bound."""
     module = ir.Module(name)
     module.triple, module.data_layout = "nvptx64-nvidia-cuda", nvvm.NVVM().data_layout
     entry = ir.Function(module, ir.FunctionType(ir.VoidType(), parameters), name)
     nvvm.add_ir_version(module)
     nvvm.set_cuda_kernel(entry)
-    nvvm.set_launch_bounds(entry, threads)
+    nvvm.set_launch_bounds(entry, tuple(filter(None, bounds)))
     return entry
 
 

@@ -1,5 +1,6 @@
-"""CuPy, PyTorch and Numba arrays, and their streams. These need a real GPU."""
+"""CuPy, PyTorch, JAX and Numba arrays, their streams and graphs. These need a real GPU."""
 
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -121,3 +122,56 @@ def test_a_tensor_that_needs_a_gradient_is_refused(torch):
 
 def test_an_empty_batch(library):
     assert tuple(lg.box_blur(library.put(np.zeros((0, 4, 4, 3), np.float32))).shape) == (0, 4, 4, 3)
+
+
+def test_jax_gets_its_own_array_back(smoothing):
+    jax = pytest.importorskip("jax")
+    if jax.default_backend() != "gpu":
+        pytest.skip("needs JAX's CUDA plugin")
+    image, expected = smoothing
+    result = lg.bilateral_filter(jax.numpy.asarray(image) + 0, check_values=False)
+    assert isinstance(result, jax.Array)
+    assert_close(np.asarray(result + 0), expected, SUMS)
+
+
+def test_inside_torch_compile(torch, smoothing):
+    image, expected = smoothing
+    compiled = torch.compile(lambda x: lg.bilateral_filter(x / 2) / 2, backend="aot_eager")
+    assert_close(2 * compiled(2 * torch.tensor(image).cuda()).cpu().numpy(), expected, SUMS)
+
+
+@pytest.mark.parametrize("name", ["bilateral-joint", "laplacian", "tone-map", "bgu"])
+def test_a_cuda_graph_replays_after_its_plan_is_gone(torch, name):
+    from kernels_cuda import runtime
+
+    operator, first, second = OPERATORS[name], noise(37, 52), noise(37, 52, seed=1)
+    tensors = []
+
+    def put(array):
+        tensors.append(torch.tensor(array).cuda())
+        return tensors[-1]
+
+    call, graph = operator.bind(first, wrap=put, check_values=False), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = call()
+    runtime.forget_plans()
+    lg.local_laplacian(first, 0.123, backend="cuda")  # This would reuse a table's memory.
+    for tensor, array in zip(tensors, operator.arrays(second).values(), strict=True):
+        tensor.copy_(torch.tensor(array))
+    graph.replay()
+    assert_close(result.cpu().numpy(), operator(second, backend="reference"), operator.tolerance)
+
+
+def test_threads_on_their_own_streams(torch):
+    images = [noise(300, 400, seed=seed) for seed in range(8)]
+
+    def work(image):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            tensor = torch.tensor(image).cuda()
+            results = [lg.local_laplacian(tensor, check_values=False) for _ in range(20)]
+            return [each.cpu().numpy() for each in results]
+
+    with ThreadPoolExecutor(len(images)) as pool:
+        for image, results in zip(images, pool.map(work, images), strict=True):
+            expected = lg.local_laplacian(image, backend="cuda")
+            assert all(np.array_equal(each, expected) for each in results)

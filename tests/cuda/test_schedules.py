@@ -2,14 +2,18 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import lumagrid as lg
 from bench.images import TYPES, noise, photo
 from bench.operators import OPERATORS, SUMS
-from kernels_cuda import runtime
+from kernels_cuda import copying, runtime, tonemap_meter
+from refimpl import tonemap
+from refimpl.backend import Pixels
 from tests.closeness import assert_close
 from tests.cuda import workloads
-from tests.cuda.fixtures import all_kernels
+from tests.cuda.fixtures import all_kernels, resident
 from tests.cuda.workloads import SCHEDULES, compare, compare_blur
 
 pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("cuda_device")]
@@ -91,3 +95,65 @@ def test_grids_and_batches_that_are_cut_into_parts(monkeypatch, name):
     monkeypatch.setattr("kernels_cuda.runtime.BATCH_BYTES", 1)
     runtime.forget_plans()
     compare(name, images)
+
+
+@given(data=st.data())
+def test_any_wide_blur(data):
+    """Windows from shorter than a run to many times the image, with every size of team."""
+    height, width = (data.draw(st.sampled_from([1, 2, 3, 7, 20, 45, 300])) for _ in range(2))
+    size = 2 * data.draw(st.sampled_from([2, 3, 4, 7, 8, 30, 70, 330])) + 1
+    fits = size <= min(height, width)
+    mode = data.draw(st.sampled_from(["nearest", "reflect", "mirror", "valid"][: 3 + fits]))
+    image = noise(
+        height, width, 1 + (height < 300), data.draw(st.sampled_from(["int16", "float32"]))
+    )
+    expected = lg.box_blur(image, size, mode=mode, backend="reference")
+    result = lg.box_blur(image, size, mode=mode, backend="cuda")
+    assert_close(result, expected, SUMS if image.dtype.kind == "f" else 0)
+
+
+@pytest.mark.parametrize("cell", [1, 3, 8, 9, 11, 12, 13, 21, 40])
+@pytest.mark.parametrize(("channels", "sigma"), [(1, 0.1), (1, 0.04), (3, 0.1), (1, 0.015)])
+def test_bilateral_tiles_meet_their_nodes(cell, channels, sigma):
+    """Several tiles each way: tall ones, short ones, and those of a grid too deep to stage."""
+    compare("bilateral", photo(190, 540, channels), sigma_spatial=cell, sigma_color=sigma)
+
+
+@pytest.mark.parametrize("levels", [2, 8, 9, 17, 40])
+@pytest.mark.parametrize("height", [129, 130, 131, 132])
+def test_the_laplacian_stores_every_plane_that_is_read(levels, height):
+    """Flat areas span few planes, steps skip some, and the stand-in fills the rest with NaN."""
+    rng = np.random.default_rng(height)
+    greys = rng.integers(0, levels, (height // 22 + 1, 5, 1)) / (levels - 1)
+    greys += rng.choice([-1e-7, 0, 1e-7, 0.01], greys.shape)
+    image = greys.repeat(22, 0).repeat(75, 1)[:height, : 243 + height].astype(np.float32)
+    image[-1] = image[-1, ::-1]
+    compare("laplacian", image, intensity_levels=levels, pyramid_levels=4)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@pytest.mark.parametrize("layout", ["interleaved", "planar"])
+@pytest.mark.parametrize("name", ["bilateral-joint", "laplacian", "tone-map"])
+def test_runs_of_pixels_with_alpha(name, layout, dtype):
+    compare(name, photo(21, 76, 4, dtype), layout)
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        workloads.noisy_night(256, 256),
+        np.exp2(40 * noise(130, 127, 1) - 20),
+        np.exp2(8 * photo(256, 256)) * (noise(256, 256, 1) > 0.3)
+        + 99 * (noise(256, 256, 1) > 0.99),
+        np.zeros((5, 4, 1), np.float32),
+    ],
+    ids=["noise", "forty-stops", "holes-and-lamps", "black"],
+)
+def test_percentiles_are_the_references(image):
+    def planner(plan, _, samples, out):
+        copying.copy(plan, out, tonemap_meter.log_percentiles(plan, Pixels(samples)))
+
+    samples, out = resident(image[None]).array, resident(np.ones((1, 3), np.float32)).array
+    runtime.run_on_arrays(out.stream, planner, None, samples, out)
+    expected = tonemap._percentiles(tonemap._without_noise(tonemap._logs(image[None])))
+    np.testing.assert_allclose(out.to_host(), expected, rtol=0, atol=2**-16)
