@@ -23,6 +23,8 @@ from lumagrid._arrays.host import Host
 HOPPER = (9, 0)
 SIZE = (1536, 2560)
 _INSTRUCTION_BYTES, _OPCODE_MASK, _NO_OPERATION = 16, 0xFFF, 0x918
+_ELF_HEADER = struct.Struct("<40xQ10xHH")  # Where the sections are listed, how, and how many.
+_ELF_SECTION = struct.Struct("<8xQ8xQQ")  # Its flags, its start and its size.
 _EXECUTABLE = 4  # A flag of an ELF section.
 
 
@@ -80,13 +82,10 @@ def binaries_of(case: Case, only: str = "") -> dict[str, Binary]:
 
 def count_instructions(cubin: bytes) -> int:
     """A cubin is an ELF file. Its code is padded at the end with instructions that do nothing."""
-    (table,), (entry_size, entries) = (
-        struct.unpack_from("<Q", cubin, 40),
-        struct.unpack_from("<HH", cubin, 58),
-    )
+    table, entry_size, entries = _ELF_HEADER.unpack_from(cubin)
     count = 0
     for entry in range(table, table + entries * entry_size, entry_size):
-        flags, _, start, size = struct.unpack_from("<4Q", cubin, entry + 8)
+        flags, start, size = _ELF_SECTION.unpack_from(cubin, entry)
         if flags & _EXECUTABLE:
             words = np.frombuffer(cubin, "<u2", size // 2, start)[:: _INSTRUCTION_BYTES // 2]
             count += int(np.flatnonzero(words & _OPCODE_MASK != _NO_OPERATION)[-1]) + 1

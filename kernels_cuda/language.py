@@ -111,13 +111,11 @@ def unrolled(count: int) -> range:
 def mark_loops(module: str) -> str:
     """Say in a module's IR which loops to unroll and which not, as `#pragma unroll` would in C."""
     number = module.count("\n!") + 1  # No other metadata has this one, or any after it.
-    for label, wish in dict(
-        re.findall(r'br label (%"(llvm\.loop\.unroll\.[a-z]+)[^"]*")', module)
-    ).items():
+    jumps = re.findall(r'br label (%"(llvm\.loop\.unroll\.[a-z]+)[^"]*")', module)
+    for label, wish in dict(jumps).items():
         module = module.replace(f"br label {label}\n", f"br label {label}, !llvm.loop !{number}\n")
-        module += (
-            f'\n!{number} = distinct !{{!{number}, !{number + 1}}}\n!{number + 1} = !{{!"{wish}"}}'
-        )
+        module += f"\n!{number} = distinct !{{!{number}, !{number + 1}}}"
+        module += f'\n!{number + 1} = !{{!"{wish}"}}'
         number += 2
     return module
 

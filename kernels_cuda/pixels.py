@@ -126,10 +126,10 @@ def _widest_group(array: View, group: int, is_interleaved: bool) -> int:
     if channels > SLOTS or array.dtype == np.float64 or not (is_interleaved or is_planar):
         return 1
     pixel, axes = (channels * size, (0, 1)) if is_interleaved else (size, (0, 1, 3))
-    while width % group or not array.is_aligned(access_size.py_func(group * pixel), axes):
-        group //= 2
-        if group == 1:
+    while group > 1:
+        if width % group == 0 and array.is_aligned(access_size.py_func(group * pixel), axes):
             break
+        group //= 2
     return group
 
 

@@ -51,6 +51,15 @@ def test_strided_views_in_and_out(name):
     assert_close(fetch(canvas), expected, operator.tolerance)
 
 
+@pytest.mark.parametrize("offset", [1, 2, 4])
+@pytest.mark.parametrize("name", ["blur", "bilateral", "laplacian"])
+def test_packed_pixels_may_start_at_any_byte(name, offset):
+    operator, host = OPERATORS[name], noise(9, 16, 4, "uint8")
+    padded = resident(np.append(np.zeros(offset, np.uint8), host)).array
+    result = operator.function(Foreign(padded[offset:].reshape(host.shape)))
+    assert_close(fetch(result), operator(host, backend="reference"), operator.tolerance)
+
+
 def test_out_may_overlap_the_image():
     host = noise(41, 40, 3, "uint8")
     whole = resident(host).array
