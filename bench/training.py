@@ -1,6 +1,7 @@
 """`nn.slice_apply` against `grid_sample`, forward and backward: `python -m bench.training`."""
 
 import json
+import os
 import tempfile
 import time
 from collections.abc import Callable
@@ -111,5 +112,6 @@ def print_table(
 
 
 if __name__ == "__main__":
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or the profiler writes into the table.
     print(f"PyTorch {torch.__version__} on {torch.get_num_threads()} threads.", end=" ")
     print_table(CASES, "cpu", one_turn, peak_memory)

@@ -17,27 +17,38 @@ _GAP = 6
 # For each picture, its panels, given the variables that its page's examples leave behind.
 _PANELS: dict[str, Callable[[dict[str, Any]], list[np.ndarray]]] = {
     "smooth": lambda v: [v["photo"], v["smooth"], v["blurred"]],
-    "denoise": lambda v: [_closer(v[name]) for name in ("noisy", "by_brightness", "clean")],
+    "smooth.denoise": lambda v: [_closer(v[name]) for name in ("noisy", "by_brightness", "clean")],
     "enhance": lambda v: [v["photo"], v["crisp"], v["soft"]],
     "adjust": lambda v: [v[name][:, 300:900] for name in ("backlit", "opened", "punchy")],
     "tone-map": lambda v: [v[name][60:460, 200:900, :3] for name in ("plain", "shown")],
     "upsample": lambda v: [v["photo"], v["edited"].repeat(8, 0).repeat(8, 1), v["result"]],
-    "joint-upsample": lambda v: [_closer(np.atleast_3d(v[n])) for n in ("photo", "resized", "mask")],
+    "upsample.joint": lambda v: [_closer(np.atleast_3d(v[n])) for n in ("photo", "resized", "mask")],
     "network": lambda v: [v["crops"][0], *np.split(v["batch"][0] / 5 + 0.5, 4, axis=2)],
+    "training.views": lambda v: _interleaved(v["render"][0], *_view(v, 0), *_view(v, 2)),
+    "training.network": lambda v: _interleaved(v["photo"][0], v["wanted"][0], v["learnt"][0]),
 }
-_PAGES = {"denoise": "smooth", "joint-upsample": "upsample"}  # Other pictures have a page's name.
 
 
 def _closer(picture: np.ndarray) -> np.ndarray:
     return picture[130:330, 150:450].repeat(2, axis=0).repeat(2, axis=1)
 
 
-def draw_picture(name: str) -> None:
-    panels = []
-    for panel in _PANELS[name](run_examples(ROOT / "docs" / f"{_PAGES.get(name, name)}.md")):
+def _view(variables: dict[str, Any], index: int) -> list[Any]:
+    seen = variables["views"].masked_fill(variables["held_out"], 0.5)
+    return [seen[index], variables["corrected"][index]]
+
+
+def _interleaved(*tensors: Any) -> list[np.ndarray]:
+    return [each.detach().permute(1, 2, 0).numpy() for each in tensors]
+
+
+def draw_picture(picture: str) -> None:
+    """A picture is named after its page, and then after a dot if the page has several."""
+    panels, page = [], picture.partition(".")[0]
+    for panel in _PANELS[picture](run_examples(ROOT / "docs" / f"{page}.md")):
         unit = np.broadcast_to(panel / white(panel.dtype), (*panel.shape[:2], 3))
         panels += [np.clip(unit, 0, 1), np.ones((len(panel), _GAP, 3))]
-    lg.write(PICTURES / f"{name}.jpg", convert(np.hstack(panels[:-1]), "uint8"))
+    lg.write(PICTURES / f"{picture}.jpg", convert(np.hstack(panels[:-1]), "uint8"))
 
 
 def draw_chart() -> None:

@@ -22,12 +22,12 @@ from kernels_cpu.slice_apply_blocks import (
     map_offset,
     next_block,
     read_block,
-    repack,
     store_group,
     zeros,
 )
 from kernels_cpu.slice_apply_gradients import backward
 from kernels_cpu.slice_apply_layout import BLOCK_ROWS, REPACK, Arrays, Job, Scratch, Sizes, run
+from kernels_cpu.slice_apply_nodes import repack
 from kernels_cpu.tiles import Tile
 from refimpl.slice_apply_backend import GROUP, Inputs
 

@@ -1,4 +1,4 @@
-"""What both passes of the differentiable slice do: repack the grid, and prepare blocks of rows."""
+"""What both passes of the differentiable slice do: read a block of rows, and find its nodes."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,6 @@ from kernels_cpu.compiling import inline, routine
 from kernels_cpu.converters import Image
 from kernels_cpu.pixels import read_row
 from kernels_cpu.prefetching import Upcoming, fetch, upcoming
-from kernels_cpu.records import address_of
 from kernels_cpu.simd import (
     LANES,
     Floats,
@@ -19,15 +18,11 @@ from kernels_cpu.simd import (
     load,
     maximum,
     minimum,
-    prefetch,
     store,
     unfused_product,
 )
-from kernels_cpu.slice_apply_layout import BLOCK_ROWS, Axis, Grid, Job, Scratch, Sizes
-from kernels_cpu.tiles import Tile
+from kernels_cpu.slice_apply_layout import BLOCK_ROWS, Axis, Job, Scratch, Sizes
 from refimpl.slice_apply_backend import GROUP, TERMS
-
-_MOVED_ROWS = 2  # This many rows of a tile's nodes stay in the first-level cache.
 
 
 class Strip(NamedTuple):
@@ -39,45 +34,6 @@ class Strip(NamedTuple):
     bottom: int
     left: int
     width: int
-
-
-@routine
-def repack(job: Job, scratch: Scratch, tile: Tile) -> None:
-    sizes = job.sizes
-    if sizes.inputs != GROUP or sizes.outputs != sizes.padded_outputs:
-        for row in range(tile.top, tile.bottom):
-            nodes = node_at(job, scratch, tile.image, row, tile.left)
-            clear(nodes, (tile.right - tile.left) * sizes.node_size)
-    move_nodes(job, scratch, tile, job.grid, True)
-
-
-@inline
-def move_nodes(job: Job, scratch: Scratch, tile: Tile, grid: Grid, inwards: bool) -> None:
-    """Copy a tile of the user's grid into `scratch.nodes`, or out of them."""
-    sizes, count = job.sizes, tile.right - tile.left
-    for top in range(tile.top, tile.bottom, _MOVED_ROWS):
-        nodes = node_at(job, scratch, tile.image, top, tile.left)
-        start = tile.image * grid.image_pitch + top * grid.row_pitch + tile.left * grid.column_pitch
-        for coefficient in range(sizes.outputs * (sizes.inputs + 1)):
-            output, term = divmod(coefficient, sizes.inputs + 1)
-            channel, slot = (term, term % GROUP) if term < sizes.inputs else (0, GROUP)
-            for z in range(sizes.bins):
-                theirs = grid.values + (start + coefficient * grid.coefficient_pitch)
-                theirs = theirs + z * grid.bin_pitch
-                ours = nodes + map_offset(sizes, z, channel, output) + slot
-                for _ in range(top, min(top + _MOVED_ROWS, tile.bottom)):
-                    prefetch(address_of(theirs + _MOVED_ROWS * grid.row_pitch))
-                    if inwards:
-                        _copy_spaced(theirs, grid.column_pitch, ours, sizes.node_size, count)
-                    else:
-                        _copy_spaced(ours, sizes.node_size, theirs, grid.column_pitch, count)
-                    theirs, ours = theirs + grid.row_pitch, ours + job.x.extent * sizes.node_size
-
-
-@inline
-def _copy_spaced(source: Floats, source_pitch: int, out: Floats, pitch: int, count: int) -> None:
-    for i in range(count):
-        out[i * pitch] = source[i * source_pitch]
 
 
 @inline

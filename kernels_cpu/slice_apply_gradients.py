@@ -40,11 +40,9 @@ from kernels_cpu.slice_apply_blocks import (
     fetch_inputs,
     load_group,
     map_offset,
-    move_nodes,
     next_block,
     node_at,
     read_block,
-    repack,
     store_group,
     zeros,
 )
@@ -59,6 +57,7 @@ from kernels_cpu.slice_apply_layout import (
     Sizes,
     run,
 )
+from kernels_cpu.slice_apply_nodes import repack, unpack_gradient
 from kernels_cpu.tiles import Tile
 from refimpl.slice_apply_backend import CORNERS, GROUP, TERMS, Gradients, Inputs
 
@@ -298,4 +297,4 @@ def _collect(job: Job, scratch: Scratch, tile: Tile) -> None:
                     for i in range(0, size, TERMS):
                         part = load_lanes(sums + i * CORNERS, TERMS)
                         store(node + i, load_lanes(node + i, TERMS) + part)
-    move_nodes(job, scratch, tile, job.grid_gradient, False)
+    unpack_gradient(job, scratch, tile)

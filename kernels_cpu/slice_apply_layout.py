@@ -33,7 +33,7 @@ BLOCK_ROWS = 8  # Sums stay in registers down this many rows. More rows would sp
 REPACK, PIXELS, COLLECT = range(3)  # The stages.
 
 _STRIP_COLUMNS = LONGEST_PIECE  # The planes of a block stay in the second-level cache.
-_STRIP_NODES = STRIP_ALIGNMENT  # One cache line of each of the grid's planes.
+STRIP_NODES = STRIP_ALIGNMENT  # One cache line of each of the grid's planes.
 _PART_FLOATS = 2**20  # A batch goes in parts whose nodes and sums take about this much.
 _NO_IMAGE = Image._make((0,) * len(Image._fields))
 
@@ -111,6 +111,8 @@ class Scratch(NamedTuple):
     piece_highest: Ints
     left: Floats  # A patch's two nodes, interpolated to one row.
     right: Floats
+    terms: Floats  # (TERMS, STRIP_NODES) on their way into the nodes or out of them,
+    quads: Floats  # and the same transposed.
     totals: Floats  # A patch's sums, still with a lane for each column.
 
 
@@ -242,10 +244,12 @@ def _plan(kernel: Any, shapes: tuple[Any, ...], images: int, wants_grid: bool) -
         piece_highest=sizes.strip_pieces,
         left=padded(sizes.node_size),
         right=padded(sizes.node_size),
+        terms=TERMS * STRIP_NODES,
+        quads=TERMS * STRIP_NODES,
         totals=PATCH_SUMS * LANES,
     )
-    # A float of a node takes about as long as a pixel, and a patch at least as long as a block.
-    over_nodes = Stage(y.extent, x.extent, _STRIP_NODES, pixels_per_item=sizes.node_size)
+    # A quad of a node takes about as long as a pixel, and a patch at least as long as a block.
+    over_nodes = Stage(y.extent, x.extent, STRIP_NODES, pixels_per_item=sizes.node_size // TERMS)
     strip_work = sizes.strip_pieces * (layout.patch_pixels + BLOCK_ROWS * LANES)
     over_strips = Stage(y.pieces * sizes.strips, 1, 1, pixels_per_item=strip_work)
     return Plan(kernel, (), images, scratch, over_nodes, over_strips, *[over_nodes] * wants_grid)

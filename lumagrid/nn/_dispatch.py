@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from kernels_cpu import forks
-from lumagrid._arrays.cuda import Device
 from lumagrid._loading import load
 from refimpl.backend import BFLOAT16
 from refimpl.slice_apply_backend import Backend, Gradients, Inputs
@@ -52,7 +51,9 @@ def _package_for(image: Tensor) -> str:
 def _choose(image: Tensor) -> tuple[Backend[Any], Callable[[Tensor | None], Any]]:
     """The back end, and a function that views a tensor as its kind of array, channels last."""
     package = _package_for(image)
-    view: Callable[[Tensor], Any] = Device(image).adopt if package == "kernels_cuda" else _as_numpy
+    view = _as_numpy
+    if package == "kernels_cuda":
+        view = load("lumagrid._arrays.cuda").Device(image).adopt
 
     def take(tensor: Tensor | None) -> Any:
         if tensor is None:

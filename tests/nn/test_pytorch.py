@@ -1,6 +1,7 @@
 """The slice as an operator of PyTorch: autograd, compiling, autocast, threads and errors."""
 
 import doctest
+import inspect
 import tracemalloc
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from bench import training
 from lumagrid import nn
 from tests import processes
 from tests.guards import guarded
@@ -86,7 +88,6 @@ def test_only_the_wanted_gradients_are_made():
 @pytest.mark.parametrize(
     "shapes",
     [
-        {"size": (1440, 2560), "nodes": (8, 16, 16)},
         {"size": (2_000_000, 1), "nodes": (8, 16, 16)},
         {"size": (8, 8), "nodes": (8, 16, 16), "images": 300},
     ],
@@ -103,13 +104,21 @@ def test_scratch_memory_is_small(shapes):
     assert 0 < peak < sum(each.nbytes for each in tensors) / 2
 
 
+def test_the_only_large_tensors_are_the_result_and_the_gradients():
+    step, pixels = training.Step(training.Case(), "cpu"), 1080 * 1920
+    step(nn.slice_apply)
+    planes = training.peak_memory(lambda: step(nn.slice_apply)) / (4 * pixels)
+    assert 3 + 3 + 1 <= planes < 3 + 3 + 1 + 0.5
+
+
 @pytest.mark.parametrize("at_end", [True, False])
 @pytest.mark.parametrize("size", [(1, 1), (3, 15), (9, 17), (40, 3), (50, 290)])
-def test_nothing_is_touched_outside_the_arrays(monkeypatch, size, at_end):
+@pytest.mark.parametrize("nodes", [(3, 2, 4), (2, 1, 16)])
+def test_nothing_is_touched_outside_the_arrays(monkeypatch, nodes, size, at_end):
     def fenced(tensor):
         return torch.from_numpy(guarded(tensor.numpy(), at_end))
 
-    tensors = scene(size, (3, 2, 4), inputs=4, outputs=2)
+    tensors = scene(size, nodes, inputs=4, outputs=2)
     expected = differentiate(nn.slice_apply, tensors)
     empty = torch.empty
     monkeypatch.setattr(torch, "empty", lambda *args, **kwargs: fenced(empty(*args, **kwargs)))
@@ -207,3 +216,11 @@ def test_other_derivatives_are_refused():
 def test_the_docstring_example():
     (example,) = doctest.DocTestFinder().find(nn.slice_apply, globs={})
     assert doctest.DocTestRunner().run(example).failed == 0
+
+
+def test_the_reference_page_has_the_signatures():
+    page = (processes.ROOT / "docs" / "api.md").read_text("utf-8")
+    for name in nn.__all__:
+        parameters = inspect.signature(getattr(nn, name)).parameters.values()
+        bare = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+        assert f"nn.{name}{bare}" in page
