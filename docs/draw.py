@@ -22,7 +22,9 @@ _PANELS: dict[str, Callable[[dict[str, Any]], list[np.ndarray]]] = {
     "adjust": lambda v: [v[name][:, 300:900] for name in ("backlit", "opened", "punchy")],
     "tone-map": lambda v: [v[name][60:460, 200:900, :3] for name in ("plain", "shown")],
     "upsample": lambda v: [v["photo"], v["edited"].repeat(8, 0).repeat(8, 1), v["result"]],
-    "upsample.joint": lambda v: [_closer(np.atleast_3d(v[n])) for n in ("photo", "resized", "mask")],
+    "upsample.joint": lambda v: [
+        _closer(np.atleast_3d(v[n])) for n in ("photo", "resized", "mask")
+    ],
     "network": lambda v: [v["crops"][0], *np.split(v["batch"][0] / 5 + 0.5, 4, axis=2)],
     "training.views": lambda v: _interleaved(v["render"][0], *_view(v, 0), *_view(v, 2)),
     "training.network": lambda v: _interleaved(v["photo"][0], v["wanted"][0], v["learnt"][0]),
