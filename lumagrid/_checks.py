@@ -1,11 +1,11 @@
 """Checks of parameters, pixel types and value ranges."""
 
 import numbers
-import warnings
 from typing import Any
 
 import numpy as np
 
+from lumagrid._warning import warn
 from refimpl.backend import TYPE_RANGES, Range
 
 _TYPE_NAMES = "uint8, uint16, int16, float16, float32 or float64"
@@ -40,13 +40,11 @@ def _real(name: str, value: Any) -> Any:
 
 
 def sigma_color(value: Any) -> float:
-    """A fraction of the range. Only a public function may call this, for the warning's sake."""
     sigma = number("sigma_color", value, MIN_SIGMA_COLOR)
     if sigma > 1:
-        warnings.warn(
+        warn(
             f"sigma_color is a fraction of the range, so {sigma:g} keeps no edge and gives a plain "
-            "blur: if it is in levels of 0..255, as in OpenCV, divide it by 255",
-            stacklevel=4,
+            "blur: if it is in levels of 0..255, as in OpenCV, divide it by 255"
         )
     return sigma
 

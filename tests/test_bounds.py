@@ -108,6 +108,7 @@ def test_narrow_types(guard, name, dtype):
         ("bgu", "intensity_bins", [1, 256]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:sigma_color is a fraction")
 def test_parameters(guard, name, option, values):
     for value in values:
         for size in [(1, 1), (23, 45), (5, 1700)]:

@@ -61,14 +61,17 @@ def test_an_edge_of_equal_brightness_survives(sigma):
         clean = np.full((60, 90, 3), grey / 255, np.float32)
         clean[13:47, 21:59] = np.divide((200, 50, 50), 255)
         noisy = clean + np.random.default_rng(0).normal(0, 0.02, clean.shape).astype(np.float32)
-        assert np.abs(lg.color_bilateral(noisy, sigma) - clean).max() < 6 / 255
+        result = lg.color_bilateral(noisy, sigma)
+        # The step is about 100 levels. The exact filter, too, leaks a little at the corners.
+        assert np.abs(result - clean).max() < 20 / 255
+        assert_close(result, lg.color_bilateral(noisy, sigma, radius=3 * sigma), 3 / 255)
 
 
 def test_the_grid_lets_red_stain_a_grey_of_equal_luma():
     image = np.full((60, 90, 3), 95, np.uint8)
     image[:, :45] = 200, 50, 50
     assert lg.bilateral_filter(image)[30, 46, 0] > 120
-    assert lg.color_bilateral(image, 8)[30, 46, 0] == 95
+    assert lg.color_bilateral(image, 8)[30, 46, 0] == 97  # Red's true weight is a fiftieth.
 
 
 def test_cells_leave_no_seams_in_a_gentle_ramp():
@@ -85,7 +88,8 @@ def test_holes_may_hold_anything_and_are_filled(kernels, form, guided):
     call = partial(lg.color_bilateral, **form, guide=clean if guided else None, weights=weights)
     result = call(image, backend=kernels)
     assert_close(result, call(image, backend="reference"), WEIGHTS)
-    assert np.abs(result - clean).mean() < 0.03
+    exact = call(image, radius=math.ceil(3 * form["sigma_spatial"]), backend="reference")
+    assert np.abs(result - clean).mean() < 1.05 * np.abs(exact - clean).mean() < 0.05
     for junk in (0, -9999, np.inf):
         np.testing.assert_array_equal(call(np.nan_to_num(image, nan=junk), backend=kernels), result)
 

@@ -15,7 +15,7 @@ _SHARED_KEYWORDS = {"channel_axis", "out", "backend", "check_values"}
 _RUNNABLE = [page for page in PAGES if examples(page) and page.name != "cuda.md"]
 
 
-@pytest.mark.filterwarnings("error::UserWarning:lumagrid")
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("page", _RUNNABLE, ids=lambda page: page.name)
 def test_examples_run(page):
     if "import torch" in "".join(examples(page)):
@@ -44,4 +44,4 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub(",? ", "-", heading.lower()) for heading in headings]

@@ -201,10 +201,10 @@ def test_the_ldlt_kernel_is_scipys_cholesky(spread):
 @pytest.mark.parametrize("shape", [(1, 2560, 1536), (3, 100, 5000), (500, 64, 64), (1, 1, 10**7)])
 def test_shares_are_even_and_cover_everything_once(threads, shape):
     images, rows, columns = shape
-    (shares,) = tiles.share_out((tiles.Stage(rows, columns, 768, band=256),), images, threads)
+    shares = tiles.share_out((tiles.Stage(rows, columns, 768, band=256),), images, threads)
     covered = np.zeros((images * rows, columns), np.uint8)
-    for start, stop, _, left, right, _ in shares:
-        covered[start:stop, left:right] += 1
+    for share in map(tiles.Share._make, shares):
+        part = covered[share.start : share.stop, share.left : share.right]
+        part += 1
+        assert part.size < 1.1 * covered.size / threads
     assert (covered == 1).all()
-    areas = (shares[:, 1] - shares[:, 0]) * (shares[:, 4] - shares[:, 3])
-    assert areas.max() < 1.1 * covered.size / threads

@@ -1,6 +1,5 @@
 """Arrays in main memory, where the CPU kernels and the reference run."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from lumagrid import _checks
 from lumagrid._arrays import is_instance, is_lazy, is_tensor, on_device, tensors
 from lumagrid._arrays.axes import Shape
 from lumagrid._loading import load
+from lumagrid._warning import warn
 from refimpl.backend import TYPE_RANGES, BackendUnavailableError, Run
 
 _PACKAGES = {"cpu": "kernels_cpu", "cuda": "kernels_cuda", "reference": "refimpl"}
@@ -91,5 +91,5 @@ class Host:
             if array.mode in _MODES_WITHOUT_LIGHT:
                 raise TypeError(f"{problem}: pass {name}.convert('RGB'), or 'RGBA' to keep alpha")
             if array.mode in _MODES_OF_OTHER_COLOURS:
-                warnings.warn(f"{problem}: {name}.convert('RGB') gives true edges", stacklevel=2)
+                warn(f"{problem}: {name}.convert('RGB') gives true edges")
         return np.asarray(array)

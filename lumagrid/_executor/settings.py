@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from kernels_cuda.arrays import DeviceArray
 
 # To a type checker, a NumPy array in gives a NumPy array out. Other libraries are optional.
-Image = TypeVar("Image", np.ndarray, Any)
+# The order matters: mypy takes the last that fits.
+Image = TypeVar("Image", Any, np.ndarray)
 _Settings = TypeVar("_Settings")
 
 

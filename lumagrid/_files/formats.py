@@ -2,13 +2,13 @@
 
 import os
 import re
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple, cast
 
 from lumagrid._files.codecs import Codec
 from lumagrid._loading import load
+from lumagrid._warning import warn
 
 PathLike = str | os.PathLike[str]
 
@@ -137,4 +137,4 @@ def recognise(start: bytes) -> Format | None:
 def report_losses(path: PathLike, losses: Iterable[str]) -> None:
     """Warn the caller of `read` or `write`."""
     for loss in losses:
-        warnings.warn(f"{path}: {loss}", stacklevel=3)
+        warn(f"{path}: {loss}")

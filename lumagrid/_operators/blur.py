@@ -94,8 +94,11 @@ def box_blur(
 
 
 if TYPE_CHECKING:
+    from typing import assert_type
+
     import kernels_cpu.blur
     import kernels_cuda.blur
     import refimpl.blur
 
     Backends[Blur](refimpl.blur.run, kernels_cpu.blur.run, kernels_cuda.blur.run)
+    assert_type(box_blur(np.zeros((1, 1))), np.ndarray)  # This checks `Image`, for every operator.

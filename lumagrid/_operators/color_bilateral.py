@@ -9,6 +9,7 @@ import numpy as np
 
 from lumagrid import _checks
 from lumagrid._arrays.axes import ChannelAxis, companion_axes, find_axes
+from lumagrid._arrays.tensors import untraced
 from lumagrid._executor.execute import Common, execute
 from lumagrid._executor.settings import Backends, Form, Image, Layout, Settings
 from refimpl.backend import Range
@@ -61,6 +62,7 @@ class ColorBilateral(Settings):
         )
 
 
+@untraced
 def color_bilateral(
     image: Image,
     sigma_spatial: float = 3.0,

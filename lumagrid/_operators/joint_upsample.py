@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from lumagrid import _checks
 from lumagrid._arrays.axes import Axes, ChannelAxis, companion_axes, find_axes
+from lumagrid._arrays.tensors import untraced
 from lumagrid._executor.execute import Common, execute
 from lumagrid._executor.settings import Backends, Form, Image, Layout, Operand, Settings
 from refimpl.backend import Range
@@ -63,6 +64,7 @@ def _find_both_axes(guide: Form, small: Form, channel_axis: ChannelAxis) -> tupl
     return large, few
 
 
+@untraced
 def joint_upsample(
     small: Any,
     guide: Image,

@@ -155,6 +155,14 @@ def test_forced_losses_are_reported(copy, channels, dtype, result, loss):
     assert loss in line
 
 
+@pytest.mark.parametrize(
+    ("value", "word"), [(-0.5, "clipped"), (0.5, "was rounded"), (2, "clipped")]
+)
+def test_clipping_is_named_at_either_end(tmp_path, value, word):
+    with pytest.warns(UserWarning, match=word):
+        lg.write(tmp_path / "out.png", np.float32([[0.25, value]]))
+
+
 def test_linear_light_is_encoded_for_integer_formats_and_back(copy):
     light = sample(3, "float32") * 2
     save("in.exr", light)
