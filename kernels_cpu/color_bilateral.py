@@ -5,22 +5,32 @@ constant-time form it holds five rows of cells, each as a list of its bins.
 
     color_bilateral_layout    the records, and the reading of a row
     color_bilateral_splat     a row of cells into bins
-    color_bilateral_average   the inner loop, with pixels in the lanes
+    color_bilateral_pairs     the inner loop for small discs, which shares each weight by two pixels
+    color_bilateral_average   the inner loop for everything else
+
+In both inner loops the lanes hold pixels, and two constants say what is compiled. `colours` is the
+number of the guide's channels, or 0 for a loop over any number. `group` is how many channels are
+summed together.
 """
 
 import math
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numba import int64
 
-from kernels_cpu.color_bilateral_average import LARGEST_GROUP, averager
+from kernels_cpu import color_bilateral_average as general
+from kernels_cpu import color_bilateral_pairs as pairs
+from kernels_cpu import forks
 from kernels_cpu.color_bilateral_layout import (
     BIN_EXTRAS,
     COLOUR,
+    LARGEST_GROUP,
     NOTHING,
     Job,
     Scratch,
+    pixel_row,
     read_samples,
 )
 from kernels_cpu.color_bilateral_splat import (
@@ -31,11 +41,12 @@ from kernels_cpu.color_bilateral_splat import (
     splatter,
     sums_per_bin,
 )
-from kernels_cpu.compiling import routine
+from kernels_cpu.compiling import compile_callback, routine
 from kernels_cpu.pixels import Shape, address, read_row, reading, write_row, writing
 from kernels_cpu.records import call as call_address
+from kernels_cpu.records import compile_time, compiled_type
 from kernels_cpu.runtime import Plan, padded
-from kernels_cpu.simd import LANES
+from kernels_cpu.simd import LANES, Floats
 from kernels_cpu.tiles import Stage, Tile, round_up, strip_width
 from refimpl.backend import Call
 from refimpl.color_bilateral import REACH
@@ -45,10 +56,12 @@ if TYPE_CHECKING:
 
 _ACROSS = 2 * REACH + 1
 _RING_FLOATS = 2**16  # A ring of pixels this large leaves room in a second-level cache of 512 KB.
-_NARROWEST_STRIP, _WIDEST_STRIP = 64, 1024
+_NARROWEST_STRIP, _WIDEST_STRIP = 128, 1024
 _STRIP_CELLS = 64  # The four cells at a strip's sides are splatted again by its neighbours.
 _BAND_REACHES = 4
 _NEIGHBOURS_PER_PIXEL_OF_WORK, _USUAL_BINS = 8, 100  # These say how soon threads pay.
+# The (colours, channels) that get inner loops of their own. Rare calls share one, to compile fewer.
+_USUAL_CHANNELS = ((1, 1), (3, 1), (3, 3), (4, 4))
 
 
 def run(settings: "ColorBilateral", call: Call[np.ndarray]) -> int:
@@ -74,34 +87,48 @@ def _plan(
     values = COLOUR + colours * guided
     terms = values + channels
     planes = terms + LARGEST_GROUP  # The last group of channels, or of sums, may run past the end.
+    in_pairs = not (cell or weighted) and radius <= pairs.LARGEST_RADIUS
     if cell:
         strip = strip_width(width, _STRIP_CELLS * cell)
         across = min(strip // cell + 2 + 2 * REACH, -(-width // cell))
         margin, pitch = 0, padded(min(across * cell, width))
-        ring_rows, ring_pitch = _ACROSS, across * MOST_BINS * (terms + BIN_EXTRAS) + LARGEST_GROUP
+        ring_rows, ring_pitch = _ACROSS, across * MOST_BINS * (terms + BIN_EXTRAS) + LANES
         reach, neighbours = REACH * cell, _USUAL_BINS
+        listed = _ACROSS * across * MOST_BINS
+        shares = (_ACROSS * (_ACROSS + LANES // cell + 1) * MOST_BINS + 1) * LANES
     else:
         across, ring_rows = 0, min(2 * radius + 1, height)
-        fitting = _RING_FLOATS // (ring_rows * terms)
+        weight_rows = pairs.count_weight_rows(radius) if in_pairs else 0
+        fitting = _RING_FLOATS // (ring_rows * terms + weight_rows)
         strip = strip_width(width, min(max(fitting, _NARROWEST_STRIP), _WIDEST_STRIP))
         margin = round_up(min(radius, width - 1), LANES)
-        pitch = padded(strip + 2 * margin)
+        pitch = padded(strip + 2 * margin + (pairs.VECTORS_AT_ONCE - 2) * LANES)
         ring_pitch = terms * pitch
         reach, neighbours = radius, ring_rows * min(2 * radius + 1, width)
+        listed = min(2 * radius + 1, 2 * height - 1) * min(2 * radius + 1, 2 * width - 1)
+        shares = weight_rows * pitch if in_pairs else (listed + 1) * LANES
     bins_pitch = pitch if cell else 0
     scratch = Scratch(
         ring=ring_rows * ring_pitch + LARGEST_GROUP * pitch,
         weights=pitch,
         result=(channels + LARGEST_GROUP) * pitch,
         chords=radius + 1,
+        places=0 if cell else listed,
+        nearness=listed,
+        shares=shares,
+        weight_places=listed if in_pairs else 0,
+        profile=_ACROSS * cell + 2 * LANES,
+        bins=(listed + 1) * (terms + BIN_EXTRAS) + LANES if cell else 0,
+        column_starts=across + 1,
+        firsts=bins_pitch // LANES,
+        stops=bins_pitch // LANES,
         row=planes * bins_pitch,
-        profile=_ACROSS * cell + 2 * (LANES + radius),
         starts=_ACROSS * (across + 1),
         axes=(1 + colours) * bins_pitch,
         lowest=(1 + colours) * bins_pitch,
         highest=(1 + colours) * bins_pitch,
         cuts=CUT_PLANES * bins_pitch,
-        places=bins_pitch,
+        chosen=bins_pitch,
         addends=QUAD * bins_pitch,
         sums=across * MOST_BINS * sums_per_bin.py_func(terms),
     )
@@ -109,7 +136,9 @@ def _plan(
     # The exact filter repeats only the reading at a band's edges, which is the lesser part.
     band = _BAND_REACHES * (reach if cell else 1)
     stage = Stage(height, width, strip, band=band, pixels_per_item=work)
-    constants = _constants(colours, channels, plain=not (guided or weighted))
+    constants = (
+        (colours, channels) if (colours, channels) in _USUAL_CHANNELS else (0, LARGEST_GROUP)
+    )
     plan = Plan(_filter_tile, (), images, scratch, stage, on_unit_scale=True)
     spatial_falloff, colour_falloff = settings.falloffs(colours)
     later: Any = None
@@ -119,7 +148,9 @@ def _plan(
         weights=later,
         out=later,
         profile=later,
-        averager=averager(*constants),
+        averager=_compiled(pairs, *constants)
+        if in_pairs
+        else _compiled(general, *constants, int(cell > 0)),
         splatter=splatter() if cell else 0,
         guided=guided,
         weighted=weighted,
@@ -139,11 +170,19 @@ def _plan(
     return plan, job
 
 
-def _constants(colours: int, channels: int, plain: bool) -> tuple[int, int, int]:
-    """What the inner loop is compiled for. Rare calls share one kernel, to compile fewer."""
-    if plain and channels in (1, 3, 4):
-        return channels, channels, 1
-    return 3 if colours == 3 else 0, 1 if channels == 1 else LARGEST_GROUP, 0
+@cache
+def _compiled(loop: Any, *constants: int) -> int:
+    """The address of a module's `average_row`, so that the rest is compiled only once."""
+    average_row = loop.average_row
+
+    def average(job: Job, scratch: Scratch, tile: Tile, y: int, row: Floats) -> int:
+        average_row(job, scratch, tile, y, row, *known_constants())
+        return 0
+
+    with forks.preparing:
+        known_constants = compile_time(constants)
+        signature = int64(*map(compiled_type, (Job, Scratch, Tile, int, Floats)))
+        return compile_callback(average, signature, loop.__name__.rpartition(".")[2], *constants)
 
 
 @routine
@@ -160,7 +199,7 @@ def _filter_tile(job: Job, scratch: Scratch, tile: Tile) -> int:
         if job.cell:
             faults |= read_samples(job, scratch, tile.image, y, tile.left, count, row)
         else:
-            row = scratch.ring + y % job.ring_rows * job.ring_pitch + job.margin
+            row = scratch.ring + pixel_row(job, y)
         if job.weighted:  # A hole that nothing reaches keeps this.
             read_row(job.image, tile.image, y, tile.left, count, scratch.result, job.pitch)
         call_address(job.averager, (job, scratch, tile, y, row))
@@ -175,11 +214,6 @@ def _prepare_tables(job: Job, scratch: Scratch) -> None:
     for i in range(_ACROSS * job.cell + 2 * LANES if job.cell else 0):
         inside = LANES <= i < LANES + _ACROSS * job.cell
         scratch.profile[i] = job.profile[i - LANES] if inside else NOTHING
-    for step in range(
-        0 if job.cell else min(job.radius + 1, max(job.image.height, job.image.width))
-    ):
-        exponent = -step * step * job.spatial_falloff
-        scratch.profile[job.radius - step] = scratch.profile[job.radius + step] = exponent
 
 
 @routine

@@ -1,98 +1,62 @@
-"""The colour bilateral filter's inner loop: a vector of pixels weighs its neighbours one by one.
+"""The colour bilateral filter's general inner loop, for bins, for `weights` and for wide discs.
 
-For the exact filter a neighbour is another vector of pixels, at some offset. For the constant-time
-form it is one bin, the same in every lane. The sums stay in registers, for up to four channels at
-a time. They are sums of differences from the pixel's own value, so a flat area stays exactly flat.
-
-Three constants say what is compiled. `colours` is the number of the guide's channels, or 0 for a
-loop over any number. `group` is how many channels are summed together. A `plain` call has no
-guide and no weights, so its values are its colours, and each pixel's own weight is 1.
+Each row of pixels has a list of its neighbours: offsets within the disc, or the bins of five rows
+of cells, from left to right. A vector of pixels goes over its part of that list three times, to
+find their exponents, their weights and the sums. Three short loops keep more neighbours in flight
+than one long loop would.
 """
 
-from functools import cache
 from typing import NamedTuple
 
-from numba import float32, int32, int64
+from numba import float32
 
-from kernels_cpu import forks
 from kernels_cpu.color_bilateral_layout import (
     BIN_EXTRAS,
     COLOUR,
+    LEFT,
     NOTHING,
-    ORIGIN,
+    TOP,
     VARIANCE,
+    Channels,
     Job,
     Scratch,
     as_integers,
+    colour_distance,
+    pixel_row,
+    pixel_values,
 )
-from kernels_cpu.compiling import compile_callback, inline
+from kernels_cpu.common import clear
+from kernels_cpu.compiling import inline, routine
 from kernels_cpu.powers import quick_exp2
 from kernels_cpu.prefetching import fetch, upcoming
-from kernels_cpu.records import compile_time, compiled_type
 from kernels_cpu.simd import (
     LANES,
     Floats,
     Vector,
-    absolute,
-    bitcast,
     broadcast,
-    largest,
+    keep_rolled,
     load,
+    load_like,
     maximum,
+    repeat,
+    split,
     store,
     where_equal,
-    where_less,
 )
 from kernels_cpu.tiles import Tile
 from refimpl.color_bilateral import REACH
-
-LARGEST_GROUP = 4
-_SAFE_EXPONENT = 32  # While the largest weight is within 2 to this power of 1, the sums are sound.
 
 
 class _Centre(NamedTuple):
     """A vector of pixels that are being averaged."""
 
     sample: Floats
-    pitch: int
-    colours: int
-    values: int  # Where in a sample the channels start that are being summed.
-    group: int
+    x: int  # In the tile.
     falloff: Vector
-    shift: Vector  # What is taken off every exponent.
-
-
-class _Sums(NamedTuple):
-    weight: Vector
-    peak: Vector  # The largest exponent.
-    differences: tuple[Vector, Vector, Vector, Vector]
-
-
-class _Rows(NamedTuple):
-    """The rows of the ring that a row of pixels reaches: rows of pixels, or of cells."""
-
-    y: int
-    first: int
-    stop: int
-    slot: int  # Where in the ring the first is.
-
-
-@cache
-def averager(*constants: int) -> int:
-    """The address of `_average_row` for these constants, so that the rest is compiled only once."""
-
-    def average(job: Job, scratch: Scratch, tile: Tile, y: int, row: Floats) -> int:
-        _average_row(job, scratch, tile, y, row, *known_constants())
-        return 0
-
-    with forks.preparing:
-        known_constants = compile_time(constants)
-        signature = int64(*map(compiled_type, (Job, Scratch, Tile, int, Floats)))
-        return compile_callback(average, signature, *constants)
 
 
 @inline
-def _average_row(
+def average_row(
     job: Job,
     scratch: Scratch,
     tile: Tile,
@@ -100,141 +64,189 @@ def _average_row(
     row: Floats,
     colours: int,
     group: int,
-    plain: int,
+    by_bins: int,
 ) -> None:
     """Fill `scratch.result`, except where a pixel has no neighbour of any weight."""
-    cell, pitch, zeros = max(job.cell, 1), job.pitch, broadcast(0, float32, LANES)
-    reach = REACH if job.cell else job.radius
-    first = max(y // cell - reach, 0)
-    stop = min(y // cell + reach, (job.image.height - 1) // cell) + 1
-    rows = _Rows(y=y, first=first, stop=stop, slot=first % job.ring_rows)
+    first, stop = 0, _list_bins(job, scratch, tile, y) if by_bins else _list_disc(job, scratch, y)
     next_row = upcoming(job.image, tile.image, y + job.radius + 1, tile.left)
     out_row = upcoming(job.out, tile.image, y, tile.left)
     for x in range(0, tile.right - tile.left, LANES):
         fetch(next_row, x, group)
         fetch(out_row, x, group)
-        falloff, shift = zeros + job.colour_falloff, zeros
-        if not (plain or job.guided):  # A hole has no colour, so it takes any neighbour.
-            falloff = where_equal(load(row + x), NOTHING, 0, falloff)
-        channel, may_shift = 0, not plain
-        while channel < job.image.channels:
-            centre = _Centre(
-                sample=row + x,
-                pitch=pitch,
-                colours=job.guide.channels,
-                values=COLOUR if plain else job.values + channel,
-                group=group,
-                falloff=falloff,
-                shift=shift,
-            )
-            own = zeros if plain else load(row + x)
-            sums = _Sums(quick_exp2(own - shift), own, (zeros, zeros, zeros, zeros))
-            if job.cell:
-                sums = _add_bins(job, scratch, tile, rows, tile.left + x, centre, sums, colours)
+        own_exponent, falloff = load(row + x), broadcast(job.colour_falloff, float32, LANES)
+        if not job.guided:  # A hole has no colour, so it takes any neighbour.
+            falloff = where_equal(own_exponent, NOTHING, 0, falloff)
+        centre = _Centre(sample=row + x, x=x, falloff=falloff)
+        if by_bins:
+            first, stop = scratch.firsts[x // LANES], scratch.stops[x // LANES]
+            peak = _weigh_bins(job, scratch, centre, tile.left, first, stop, colours)
+        else:
+            peak = _weigh_disc(job, scratch, centre, stop, colours)
+        # Only the ratios of weights matter. Without this, those of a hole could all underflow.
+        shift = where_equal(peak, NOTHING, 0, peak)
+        total = quick_exp2(own_exponent - shift) + _to_weights(scratch.shares, stop - first, shift)
+        inverse = 1 / total
+        for channel in range(0, job.image.channels, group):
+            term = job.values + channel
+            own = pixel_values(row + term * job.pitch + x, job.pitch, peak)
+            if by_bins:
+                values = scratch.bins + first * (job.terms + BIN_EXTRAS) + term
+                sums = _sum_bins(job, scratch, own, values, stop - first)
             else:
-                sums = _add_disc(job, scratch, rows, job.margin + x, centre, sums, colours)
-            if may_shift:
-                # A hole that is unlike all its neighbours gives them weights too small for
-                # float32. Only their ratios matter, so such pixels are done again, scaled up.
-                shift, may_shift = _shift_for(sums.peak), False
-                if largest(bitcast(absolute(shift), int32)):
-                    continue
-            _store_means(scratch.result + channel * pitch + x, centre, sums, plain)
-            channel += group
+                sums = _sum_disc(job, scratch, own, scratch.ring + term * job.pitch + x, stop)
+            for c in range(group):
+                place, mean = (
+                    scratch.result + (channel + c) * job.pitch + x,
+                    own[c] - sums[c] * inverse,
+                )
+                store(place, where_equal(total, 0, load(place), mean) if job.weighted else mean)
 
 
-@inline
-def _shift_for(peak: Vector) -> Vector:
-    return where_less(absolute(peak), _SAFE_EXPONENT, 0, where_equal(peak, NOTHING, 0, peak))
-
-
-@inline
-def _store_means(result: Floats, centre: _Centre, sums: _Sums, plain: int) -> None:
-    inverse = 1 / sums.weight
-    for c in range(centre.group):
-        place = result + c * centre.pitch
-        own = load(centre.sample + (centre.values + c) * centre.pitch)
-        mean = own + sums.differences[c] * inverse
-        store(place, mean if plain else where_equal(sums.weight, 0, load(place), mean))
-
-
-@inline
-def _add_disc(
-    job: Job, scratch: Scratch, rows: _Rows, x: int, centre: _Centre, sums: _Sums, colours: int
-) -> _Sums:
-    slot, no_variance = rows.slot, float32(-0.0)  # Adding minus zero compiles to nothing.
-    for dy in range(rows.first - rows.y, rows.stop - rows.y):
-        middle, chord = scratch.ring + slot * job.ring_pitch + x, scratch.chords[abs(dy)]
-        across, down = scratch.profile + job.radius, scratch.profile[job.radius + dy]
+@routine
+def _list_disc(job: Job, scratch: Scratch, y: int) -> int:
+    listed = 0
+    for dy in range(max(-job.radius, -y), min(job.radius + 1, job.image.height - y)):
+        middle, chord = pixel_row(job, y + dy), scratch.chords[abs(dy)]
         for dx in range(-chord, chord + 1):
             if dx | dy:
-                exponent = load(middle + dx) + across[dx] + down
-                sums = _add(sums, centre, middle + dx, exponent, no_variance, False, colours)
-        slot = slot + 1 if slot + 1 < job.ring_rows else 0
+                scratch.places[listed] = middle + dx
+                scratch.nearness[listed] = -float32(dy * dy + dx * dx) * job.spatial_falloff
+                listed += 1
+    return listed
+
+
+@routine
+def _list_bins(job: Job, scratch: Scratch, tile: Tile, y: int) -> int:
+    if y == tile.top or y % job.cell == 0:
+        _merge_rows(job, scratch, tile, y // job.cell)
+    listed, sample = scratch.stops[(tile.right - tile.left - 1) // LANES], scratch.bins
+    for i in range(listed):
+        keep_rolled()
+        scratch.nearness[i] = sample[0] + job.profile[y - as_integers(sample)[job.terms + TOP]]
+        sample = sample + (job.terms + BIN_EXTRAS)
+    return listed
+
+
+@inline
+def _merge_rows(job: Job, scratch: Scratch, tile: Tile, middle: int) -> None:
+    """Copy the bins in the order of their cells' columns, so that a vector reaches one run of them.
+
+    All lanes visit the cells that any of them reaches. The profile gives the others nothing.
+    """
+    cell, size, end = job.cell, job.terms + BIN_EXTRAS, 0
+    leftmost, last = max(tile.left // cell - REACH, 0), (job.image.width - 1) // cell
+    top, bottom = max(middle - REACH, 0), min(middle + REACH, (job.image.height - 1) // cell) + 1
+    for column in range(min((tile.right - 1) // cell + REACH, last) + 1 - leftmost):
+        scratch.column_starts[column] = end // size
+        for row in range(top, bottom):
+            slot = row % (2 * REACH + 1)
+            starts = scratch.starts + slot * job.starts_pitch + column
+            source, length = scratch.ring + slot * job.ring_pitch + starts[0], starts[1] - starts[0]
+            for i in range(0, length, LANES):
+                keep_rolled()
+                store(scratch.bins + end + i, load(source + i))
+            end += length
+        scratch.column_starts[column + 1] = end // size
+    clear(scratch.bins + end, size)  # `_sum_bins` may run on by one bin.
+    for vector, x in enumerate(range(tile.left, tile.right, LANES)):
+        stop = min((min(x + LANES, tile.right) - 1) // cell + REACH, last) + 1
+        scratch.firsts[vector] = scratch.column_starts[max(x // cell - REACH, 0) - leftmost]
+        scratch.stops[vector] = scratch.column_starts[stop - leftmost]
+
+
+@inline
+def _weigh_disc(job: Job, scratch: Scratch, centre: _Centre, count: int, colours: int) -> Vector:
+    """Put the exponents into `scratch.shares`, and return the largest, or the pixel's own."""
+    peak, nothing = load(centre.sample), broadcast(-0.0, float32, LANES)
+    for i in range(count):
+        keep_rolled()
+        other = scratch.ring + centre.x + scratch.places[i]
+        distance = colour_distance(job, centre.sample, other, nothing, colours)
+        exponent = load(other) + scratch.nearness[i] - distance * centre.falloff
+        store(scratch.shares + i * LANES, exponent)
+        peak = maximum(exponent, peak)
+    return peak
+
+
+@inline
+def _weigh_bins(
+    job: Job, scratch: Scratch, centre: _Centre, left: int, first: int, stop: int, colours: int
+) -> Vector:
+    """As `_weigh_disc`. A bin's variance counts as distance."""
+    peak, size = load(centre.sample), job.terms + BIN_EXTRAS
+    own = pixel_values(centre.sample + COLOUR * job.pitch, job.pitch, peak)
+    sample, out = scratch.bins + first * size, scratch.shares
+    across = scratch.profile + (LANES + left + centre.x)
+    for i in range(first, stop):
+        keep_rolled()
+        distance = broadcast(sample[job.terms + VARIANCE], float32, LANES)
+        for c in range(colours if colours else job.guide.channels):
+            mine = own[c] if colours else load(centre.sample + (COLOUR + c) * job.pitch)
+            difference = sample[COLOUR + c] - mine
+            distance += difference * difference
+        exponent = load(across + -as_integers(sample)[job.terms + LEFT]) + scratch.nearness[i]
+        exponent -= distance * centre.falloff
+        store(out, exponent)
+        peak, sample, out = maximum(exponent, peak), sample + size, out + LANES
+    return peak
+
+
+@inline
+def _to_weights(shares: Floats, count: int, shift: Vector) -> Vector:
+    """Turn exponents into weights two at a time, and return their sum."""
+    store(shares + count * LANES, broadcast(NOTHING, float32, LANES))  # In case the count is odd.
+    shifts, totals = repeat(shift, 2), repeat(broadcast(0, float32, LANES), 2)
+    for i in range(0, count * LANES, 2 * LANES):
+        weights = quick_exp2(load_like(shares + i, shifts) - shifts)
+        store(shares + i, weights)
+        totals += weights
+    even, odd = split(totals)
+    return even + odd
+
+
+@inline
+def _sum_disc(job: Job, scratch: Scratch, own: Channels, values: Floats, count: int) -> Channels:
+    sums = _no_sums()
+    for i in range(count):
+        other = pixel_values(values + scratch.places[i], job.pitch, own[0])
+        sums = _add_differences(sums, load(scratch.shares + i * LANES), own, other)
     return sums
 
 
 @inline
-def _add_bins(
-    job: Job,
-    scratch: Scratch,
-    tile: Tile,
-    rows: _Rows,
-    x: int,
-    centre: _Centre,
-    sums: _Sums,
-    colours: int,
-) -> _Sums:
-    """All lanes visit the cells that any of them reaches. The profile gives the others nothing."""
-    cell, slot = job.cell, rows.slot
-    leftmost = max(tile.left // cell - REACH, 0)  # The first cell of the ring's rows.
-    first = max(x // cell - REACH, 0)
-    last = min((min(x + LANES, tile.right) - 1) // cell + REACH, (job.image.width - 1) // cell)
-    across = scratch.profile + (LANES + x - leftmost * cell)
-    for row in range(rows.first, rows.stop):
-        bins = scratch.ring + slot * job.ring_pitch
-        starts = scratch.starts + (slot * job.starts_pitch - leftmost)
-        down = job.profile[rows.y - (row - REACH) * cell]
-        start, stop = starts[first], starts[last + 1]
-        while start < stop:
-            sample = bins + start
-            origin = as_integers(sample)[job.terms + ORIGIN]
-            exponent = load(across + -origin) + sample[0] + down
-            sums = _add(sums, centre, sample, exponent, sample[job.terms + VARIANCE], True, colours)
-            start += job.terms + BIN_EXTRAS
-        slot = slot + 1 if slot + 1 < job.ring_rows else 0
-    return sums
+def _sum_bins(job: Job, scratch: Scratch, own: Channels, values: Floats, count: int) -> Channels:
+    """Bins go into two sets of sums in turn, so that no addition waits for the last."""
+    even, odd, size = _no_sums(), _no_sums(), job.terms + BIN_EXTRAS
+    for i in range(0, count * LANES, 2 * LANES):
+        weights = scratch.shares + i
+        even = _add_differences(even, load(weights), own, _in_every_lane(values))
+        odd = _add_differences(odd, load(weights + LANES), own, _in_every_lane(values + size))
+        values = values + 2 * size
+    return even[0] + odd[0], even[1] + odd[1], even[2] + odd[2], even[3] + odd[3]
 
 
 @inline
-def _add(
-    sums: _Sums,
-    centre: _Centre,
-    sample: Floats,
-    exponent: Vector,
-    variance: float,
-    is_bin: bool,
-    colours: int,
-) -> _Sums:
-    """Add one neighbour, whose exponent still lacks the part for its colour."""
-    distance = broadcast(variance, float32, LANES)
-    for c in range(colours if colours else centre.colours):
-        difference = _difference(centre, sample, COLOUR + c, is_bin)
-        distance += difference * difference
-    exponent -= distance * centre.falloff
-    weight = quick_exp2(exponent - centre.shift)
-    # Four channels are named, and the compiler drops those that a smaller group leaves unused.
-    values, (first, second, third, fourth) = centre.values, sums.differences
-    differences = (
-        first + weight * _difference(centre, sample, values, is_bin),
-        second + weight * _difference(centre, sample, values + 1, is_bin),
-        third + weight * _difference(centre, sample, values + 2, is_bin),
-        fourth + weight * _difference(centre, sample, values + 3, is_bin),
+def _no_sums() -> Channels:
+    zeros = broadcast(0, float32, LANES)
+    return zeros, zeros, zeros, zeros
+
+
+@inline
+def _in_every_lane(numbers: Floats) -> Channels:
+    return (
+        broadcast(numbers[0], float32, LANES),
+        broadcast(numbers[1], float32, LANES),
+        broadcast(numbers[2], float32, LANES),
+        broadcast(numbers[3], float32, LANES),
     )
-    return _Sums(sums.weight + weight, maximum(exponent, sums.peak), differences)
 
 
 @inline
-def _difference(centre: _Centre, sample: Floats, term: int, is_bin: bool) -> Vector:
-    own = load(centre.sample + term * centre.pitch)
-    return sample[term] - own if is_bin else load(sample + term * centre.pitch) - own
+def _add_differences(sums: Channels, weight: Vector, own: Channels, other: Channels) -> Channels:
+    """Differences from the pixel's own value keep a long sum accurate."""
+    return (
+        sums[0] + weight * (own[0] - other[0]),
+        sums[1] + weight * (own[1] - other[1]),
+        sums[2] + weight * (own[2] - other[2]),
+        sums[3] + weight * (own[3] - other[3]),
+    )

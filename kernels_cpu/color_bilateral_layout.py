@@ -4,8 +4,8 @@ A *sample* is a pixel, or a bin that stands in for some. It is these numbers, in
 
     log2 of its weight | its colour in the guide | its values, unless they are that colour
 
-A row of pixels has a plane for each. A bin has them side by side, followed by two more: the
-variance of its colours, and the first column that reaches its cell.
+A row of pixels has a plane for each. A bin has them side by side, followed by three more: the
+variance of its colours, and the first column and the first row that reach its cell.
 """
 
 from typing import NamedTuple
@@ -23,16 +23,21 @@ from kernels_cpu.simd import (
     Doubles,
     Floats,
     Ints,
+    Vector,
     broadcast,
     load,
+    load_like,
     pointer,
     store,
     where_less,
 )
 
 COLOUR = 1  # Where a sample's colour starts.
-VARIANCE, ORIGIN, BIN_EXTRAS = 0, 1, 2  # A bin's further numbers, and how many they are.
+VARIANCE, LEFT, TOP, BIN_EXTRAS = range(4)  # A bin's further numbers, and how many they are.
 NOTHING = -np.inf  # The exponent of no weight.
+# Channels are summed in groups. Four are named, and the compiler drops those that are not used.
+LARGEST_GROUP = 4
+Channels = tuple[Vector, Vector, Vector, Vector]
 
 
 class Job(NamedTuple):
@@ -40,7 +45,7 @@ class Job(NamedTuple):
     guide: Image  # The image again if there is no guide, and likewise the weights.
     weights: Image
     out: Image
-    profile: Floats  # For bins: the spatial exponent, by the distance from a bin's origin.
+    profile: Floats  # For bins: the spatial exponent, by the distance from its LEFT or TOP.
     averager: int  # The addresses of two compiled steps.
     splatter: int
     guided: bool
@@ -64,16 +69,24 @@ class Scratch(NamedTuple):
     weights: Floats
     result: Floats
     chords: Ints  # How far the disc reaches to each side, by the distance from its middle row.
-    # The spatial exponents along an axis: from -radius on, or the job's between vectors of NOTHING.
-    profile: Floats
+    # The neighbours of one row of pixels.
+    places: Ints  # For the exact filter, where each is in the ring.
+    nearness: Floats  # The part of its exponent that is the same for all pixels.
+    shares: Floats  # Their weights, for one vector of pixels. For pairs, the rings of weights.
+    weight_places: Ints  # For pairs, where in those rings each neighbour's weights are.
     # The rest is for bins.
+    profile: Floats  # The job's, between two vectors of NOTHING.
+    bins: Floats  # The list of neighbours: the ring's bins, from left to right.
+    column_starts: Ints  # Where in the list each column of cells starts.
+    firsts: Ints  # For each vector of pixels, the run of the list that it reaches.
+    stops: Ints
     row: Floats  # The pixels that are being splatted or averaged.
     starts: Ints  # For each row of the ring, where each cell's bins start.
     axes: Floats  # Planes of brightness, and of each channel's hue.
     lowest: Floats  # The least of those in each column of a row of cells,
     highest: Floats  # and the most.
     cuts: Floats  # Planes that say how each column's cell is cut into bins.
-    places: Ints  # Where in the sums each pixel's bin is.
+    chosen: Ints  # Where in the sums each pixel's bin is.
     addends: Doubles
     sums: Doubles
 
@@ -106,6 +119,28 @@ def read_samples(
 
 
 @inline
+def pixel_row(job: Job, y: int) -> int:
+    """Where in the ring of the exact filter the tile's first pixel of row y is."""
+    return y % job.ring_rows * job.ring_pitch + job.margin
+
+
+@inline
 def as_integers(sample: Floats) -> Ints:
-    """A bin's origin is an integer among its floats."""
+    """A bin's LEFT and TOP are integers among its floats."""
     return pointer(address_of(sample), int32)
+
+
+@inline
+def pixel_values(planes: Floats, pitch: int, like: Vector) -> Channels:
+    """Four planes' vectors, each as long as `like`."""
+    first, second = load_like(planes, like), load_like(planes + pitch, like)
+    return first, second, load_like(planes + 2 * pitch, like), load_like(planes + 3 * pitch, like)
+
+
+@inline
+def colour_distance(job: Job, one: Floats, other: Floats, start: Vector, colours: int) -> Vector:
+    """Add the squared differences of two runs of pixels to `start`, which may be a long vector."""
+    for c in range(COLOUR, COLOUR + (colours if colours else job.guide.channels)):
+        difference = load_like(one + c * job.pitch, start) - load_like(other + c * job.pitch, start)
+        start += difference * difference
+    return start

@@ -14,8 +14,9 @@ from numba import float32, float64, int32, int64
 from kernels_cpu.color_bilateral_layout import (
     BIN_EXTRAS,
     COLOUR,
+    LEFT,
     NOTHING,
-    ORIGIN,
+    TOP,
     VARIANCE,
     Job,
     Scratch,
@@ -188,7 +189,7 @@ def _choose_bins(job: Job, scratch: Scratch, count: int) -> None:
         in_cell = _part(load(axes), cuts + _LEVELS * pitch, pitch) * hues
         in_cell += _part(hue, cuts + _HUES * pitch, pitch)
         chosen = convert(load(cuts + _FIRST_BIN * pitch) + in_cell, int32)
-        store(scratch.places + x, chosen * sums_per_bin(job.terms))
+        store(scratch.chosen + x, chosen * sums_per_bin(job.terms))
 
 
 @routine
@@ -213,9 +214,12 @@ def _add_pixels(job: Job, scratch: Scratch, count: int) -> None:
                 load(terms + 3 * pitch) * weight,
             )
             store_pixels(scratch.addends + QUAD * x, quad)
-        for x in range(count):
-            sums = scratch.sums + first + scratch.places[x]
-            store(sums, load_lanes(sums, QUAD) + load_lanes(scratch.addends + QUAD * x, QUAD))
+        # Neighbours mostly go to the same bin. Taking one from each cell in turn avoids a wait.
+        for x in range(min(job.cell, count)):
+            while x < count:
+                sums = scratch.sums + first + scratch.chosen[x]
+                store(sums, load_lanes(sums, QUAD) + load_lanes(scratch.addends + QUAD * x, QUAD))
+                x += job.cell
 
 
 @routine
@@ -237,6 +241,7 @@ def _list_bins(job: Job, scratch: Scratch, cells: Cells, slot: int) -> None:
                 for term in range(COLOUR, COLOUR + job.guide.channels):
                     variance -= (sums[term] * inverse) ** 2
                 sample[job.terms + VARIANCE] = variance
-                as_integers(sample)[job.terms + ORIGIN] = left - REACH * job.cell
+                as_integers(sample)[job.terms + LEFT] = cells.left + left - REACH * job.cell
+                as_integers(sample)[job.terms + TOP] = cells.top - REACH * job.cell
                 end += job.terms + BIN_EXTRAS
         starts[cell + 1] = end

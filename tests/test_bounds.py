@@ -99,6 +99,7 @@ def test_narrow_types(guard, name, dtype):
         ("blur-wide", "size", [1, 5, 15, 17, 127, 2001]),
         ("bilateral", "sigma_spatial", [1, 2, 5, 17, 300]),
         ("bilateral", "sigma_color", [0.002, 0.3, 1, 1e9]),
+        ("color", "radius", [0, 1, 12]),
         ("color-joint", "radius", [0, 1, 16, 17]),
         ("color-bins", "sigma_spatial", [3.5, 17, 1024]),
         ("color-bins", "sigma_color", [0.001, 1]),

@@ -169,6 +169,17 @@ def test_the_ends_of_each_parameter(kernels, options):
     assert_close(call(backend=kernels), call(backend="reference"), WEIGHTS)
 
 
+@pytest.mark.parametrize("guided", [False, True])
+@pytest.mark.parametrize("radius", [1, 4, 12])
+def test_weights_that_pairs_share_hold_across_strips_and_bands(radius, guided):
+    """Weights of 1 change nothing, but lead to the loop that weighs every neighbour anew."""
+    image = photo(130, 1100)
+    call = partial(
+        lg.color_bilateral, image, 4, radius=radius, guide=image[::-1] if guided else None
+    )
+    assert_close(call(), call(weights=np.ones(image.shape[:2], bool)), WEIGHTS)
+
+
 def test_sums_over_a_huge_cell_do_not_drift(kernels):
     image = 0.7 + 0.01 * noise(260, 260)
     call = partial(lg.color_bilateral, image, 300)

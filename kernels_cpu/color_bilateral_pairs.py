@@ -1,0 +1,111 @@
+"""The exact colour bilateral filter without `weights`, which finds each weight once for two pixels.
+
+Pixel p weighs q just as q weighs p. So weights are found only for the offsets in the lower half of
+the disc, a whole row at a time, and each offset has a ring of such rows:
+
+    the neighbour at +(dy, dx)    has the weight that was found in this row, at this column
+    the neighbour at -(dy, dx)    has the one that was found dy rows above, dx columns to the left
+
+A row of weights starts |dx| columns before the tile, and is indexed by the left pixel of each pair.
+"""
+
+import math
+
+from numba import float32
+
+from kernels_cpu.color_bilateral_layout import (
+    Job,
+    Scratch,
+    colour_distance,
+    pixel_row,
+    pixel_values,
+)
+from kernels_cpu.common import clear
+from kernels_cpu.compiling import inline
+from kernels_cpu.powers import quick_exp2
+from kernels_cpu.prefetching import fetch, upcoming
+from kernels_cpu.simd import LANES, Floats, broadcast, load_like, repeat, store
+from kernels_cpu.tiles import Tile
+
+LARGEST_RADIUS = 12  # The rings grow with its cube, and would leave the cache.
+# An exponential is a long chain of steps, so the processor needs several vectors to work on.
+VECTORS_AT_ONCE = 4
+
+
+def count_weight_rows(radius: int) -> int:
+    """Those in all the rings, and a first one of zeros for neighbours above or below the image."""
+    lower = ((dy + 1) * (2 * math.isqrt(radius**2 - dy**2) + 1) for dy in range(1, radius + 1))
+    return 1 + radius + sum(lower)
+
+
+@inline
+def average_row(
+    job: Job, scratch: Scratch, tile: Tile, y: int, row: Floats, colours: int, group: int
+) -> None:
+    """Fill `scratch.result`."""
+    neighbours = _weigh_pairs(job, scratch, tile, y, colours)
+    next_row = upcoming(job.image, tile.image, y + job.radius + 1, tile.left)
+    out_row = upcoming(job.out, tile.image, y, tile.left)
+    pitch, ones = job.pitch, repeat(broadcast(1, float32, LANES), 2)
+    for channel in range(0, job.image.channels, group):
+        start = (job.values + channel) * pitch
+        for x in range(0, tile.right - tile.left, 2 * LANES):
+            for half in (x, x + LANES):
+                fetch(next_row, half, group)
+                fetch(out_row, half, group)
+            values, weights = scratch.ring + start + x, scratch.shares + x
+            total, (first, second, third, fourth) = ones, pixel_values(row + start + x, pitch, ones)
+            for i in range(neighbours):
+                weight = load_like(weights + scratch.weight_places[i], ones)
+                other = pixel_values(values + scratch.places[i], pitch, ones)
+                first, second = first + weight * other[0], second + weight * other[1]
+                third, fourth = third + weight * other[2], fourth + weight * other[3]
+                total += weight
+            sums, inverse = (first, second, third, fourth), 1 / total
+            for c in range(group):
+                store(scratch.result + (channel + c) * pitch + x, sums[c] * inverse)
+
+
+@inline
+def _weigh_pairs(job: Job, scratch: Scratch, tile: Tile, y: int, colours: int) -> int:
+    """Bring the rings up to row y, list its neighbours, and return their number."""
+    pitch, height, ring, listed = job.pitch, job.image.height, job.pitch, 0
+    if y == tile.top:
+        clear(scratch.shares, pitch)
+    for dy in range(min(job.radius + 1, height)):
+        chord, slots = scratch.chords[dy], dy + 1
+        has_below, has_above = y + dy < height, y - dy >= 0
+        below = pixel_row(job, y + dy if has_below else y)
+        above = pixel_row(job, y - dy if has_above else y)
+        newest, oldest = y % slots * pitch, (y - dy) % slots * pitch
+        # A tile's first row must catch up on the pairs that start above it.
+        for upper in range(max(y - dy, 0) if y == tile.top else y, min(y + 1, height - dy)):
+            rows = scratch.ring + pixel_row(job, upper), scratch.ring + pixel_row(job, upper + dy)
+            out = scratch.shares + ring + upper % slots * pitch
+            for dx in range(-chord if dy else 1, chord + 1):
+                _weigh(job, tile, rows, dy, dx, out, colours)
+                out = out + slots * pitch
+        for dx in range(-chord if dy else 1, chord + 1):
+            scratch.places[listed], scratch.places[listed + 1] = below + dx, above - dx
+            scratch.weight_places[listed] = ring + newest + max(dx, 0) if has_below else 0
+            scratch.weight_places[listed + 1] = ring + oldest + max(-dx, 0) if has_above else 0
+            ring, listed = ring + slots * pitch, listed + 2
+    return listed
+
+
+@inline
+def _weigh(
+    job: Job, tile: Tile, rows: tuple[Floats, Floats], dy: int, dx: int, out: Floats, colours: int
+) -> None:
+    """Find one row of weights, between the pixels of two rows that are dx columns apart."""
+    upper, lower = rows[0] + min(-dx, 0), rows[1] + min(dx, 0)
+    count, falloff = tile.right - tile.left + abs(dx), job.colour_falloff
+    spatial = -float32(dy * dy + dx * dx) * job.spatial_falloff
+    nothing = repeat(broadcast(-0.0, float32, LANES), VECTORS_AT_ONCE)  # Adding it costs nothing.
+    for x in range(0, count, VECTORS_AT_ONCE * LANES):
+        distance = colour_distance(job, upper + x, lower + x, nothing, colours)
+        store(out + x, quick_exp2(spatial - distance * falloff))
+    for x in range(abs(dx) - tile.left):  # These pairs stick out of the image.
+        out[x] = 0
+    for x in range(job.image.width - tile.left, count):
+        out[x] = 0
