@@ -81,6 +81,7 @@ def _plan(
     scratch = Scratch(
         pixels=min(block_rows, height) * row_pitch,
         depths=block_rows * LANES,
+        bins=block_rows * LANES,
         columns_in_cell=LANES,
         histogram=histogram,
         partial_histogram=histogram if cell > LARGEST_WHOLE_CELL else 0,

@@ -40,8 +40,8 @@ class Job(NamedTuple):
 
 class Scratch(NamedTuple):
     pixels: Floats  # For each row of a block: the image's channels, then the guide's.
-    depths: Floats  # For each row of a block, a vector of places along the bins.
     # For the splat.
+    bins: Ints  # For each row of a block, a vector of the nearest bins.
     columns_in_cell: Floats  # For each lane of a block, its column within its cell.
     histogram: Floats  # A row of the grid, with RADIUS empty bins on each side.
     partial_histogram: Floats
@@ -52,7 +52,8 @@ class Scratch(NamedTuple):
     # For the slice.
     left_nodes: Ints  # For each column of the tile, the node on its left,
     x_fractions: Floats  # and how far it is towards the next.
-    y_fractions: Floats  # For each row of a block.
+    y_fractions: Floats  # For each row of a block,
+    depths: Floats  # and a vector of its places along the bins.
     patches: Floats  # For each gap between bins that a block spans, a `Patch`.
 
 

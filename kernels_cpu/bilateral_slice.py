@@ -54,6 +54,7 @@ PATCH_VECTORS = len(Patch._fields)
 class Block(NamedTuple):
     x: int  # Counted from the tile's left.
     rows: int
+    in_one_cell: bool  # Then all lanes have the same nodes.
     upper: Floats  # The finished rows of the grid above and below the block.
     lower: Floats
 
@@ -90,7 +91,8 @@ def slice_rows(
         planes = guide + y * job.row_pitch
         read_row(job.guide, tile.image, top + y, tile.left, count, planes, job.pitch)
     for x in range(0, count, LANES):
-        block = Block(x=x, rows=rows, upper=upper, lower=lower)
+        in_one_cell = scratch.left_nodes[x] == scratch.left_nodes[x + LANES - 1]
+        block = Block(x=x, rows=rows, in_one_cell=in_one_cell, upper=upper, lower=lower)
         ahead = upcoming(job.out, tile.image, top, tile.left + x)
         _slice_block(job, scratch, grid, block, ahead, terms, colours)
     for y in range(rows):
@@ -112,12 +114,14 @@ def _slice_block(
     guide = guide_planes(job, scratch) + block.x
     least, most = broadcast(job.top_bin, float32, LANES), broadcast(0, float32, LANES)
     for y in range(block.rows):
+        keep_rolled()
         z = depth(job, guide + y * job.row_pitch, colours)
         store(scratch.depths + y * LANES, z)
         least, most = minimum(least, z), maximum(most, z)
     lowest, highest = span(minimum(least, job.top_bin - 1), minimum(most, job.top_bin - 1))
     together = terms - 1
     for start in range(0, job.image.channels, together):
+        keep_rolled()
         first = min(start, job.image.channels - together)  # The last few may overlap the others.
         for term in range(terms):
             plane = lowest * grid.bin_size + (first + term if term else 0) * grid.nodes
@@ -149,10 +153,13 @@ def _make_patches(
 def _along_x(scratch: Scratch, block: Block, plane: int) -> tuple[Vector, Vector]:
     """A plane's value at the top of each column's cell, and its change down to the bottom."""
     first, fraction = scratch.left_nodes[block.x], load(scratch.x_fractions + block.x)
-    nodes = load(scratch.left_nodes + block.x) - first
     upper, lower = block.upper + plane + first, block.lower + plane + first
-    top = lerp(permute(load(upper), nodes), permute(load(upper + 1), nodes), fraction)
-    bottom = lerp(permute(load(lower), nodes), permute(load(lower + 1), nodes), fraction)
+    if block.in_one_cell:
+        top, bottom = lerp(upper[0], upper[1], fraction), lerp(lower[0], lower[1], fraction)
+    else:
+        nodes = load(scratch.left_nodes + block.x) - first
+        top = lerp(permute(load(upper), nodes), permute(load(upper + 1), nodes), fraction)
+        bottom = lerp(permute(load(lower), nodes), permute(load(lower + 1), nodes), fraction)
     return top, bottom - top
 
 
@@ -170,18 +177,36 @@ def _sample_rows(
     """Try each gap in turn. A lane keeps the value from the last gap that starts below it."""
     like = repeat(load(scratch.depths), terms)
     first_patch = _load_patch(scratch.patches, 0, like, terms)
+    if lowest == highest:  # Most blocks are so, and then the patch stays in registers.
+        for row in range(rows):
+            keep_rolled()
+            fetch(ahead, 0, terms - 1, row)
+            y, z = _place(scratch, row, lowest, terms)
+            _store_means(job, out + row * job.row_pitch, _evaluate(first_patch, y, z), terms)
+        return
     for row in range(rows):
         fetch(ahead, 0, terms - 1, row)
-        y, z = scratch.y_fractions[row], repeat(load(scratch.depths + row * LANES) - lowest, terms)
+        y, z = _place(scratch, row, lowest, terms)
         sums = _evaluate(first_patch, y, z)
         for gap in range(1, highest - lowest + 1):
             keep_rolled()
             patch, z = _load_patch(scratch.patches, gap, like, terms), z - 1
             sums = where_less(z, 0, sums, _evaluate(patch, y, z))
-        parts = split(sums)
-        for term in range(1, terms):
-            mean = parts[term] / parts[0] if terms == 2 else parts[term] * (1 / parts[0])
-            store(out + row * job.row_pitch + (term - 1) * job.pitch, mean)
+        _store_means(job, out + row * job.row_pitch, sums, terms)
+
+
+@inline
+def _place(scratch: Scratch, row: int, lowest: int, terms: int) -> tuple[float, Vector]:
+    """The y and z of a block's row. z counts from the lowest bin, and is repeated for each term."""
+    return scratch.y_fractions[row], repeat(load(scratch.depths + row * LANES) - lowest, terms)
+
+
+@inline
+def _store_means(job: Job, out: Floats, sums: Vector, terms: int) -> None:
+    parts = split(sums)
+    for term in range(1, terms):
+        mean = parts[term] / parts[0] if terms == 2 else parts[term] * (1 / parts[0])
+        store(out + (term - 1) * job.pitch, mean)
 
 
 @inline

@@ -7,7 +7,7 @@ cell's sums does not depend on how the image was cut into tiles.
 
 from typing import NamedTuple
 
-from numba import float32
+from numba import float32, int32
 
 from kernels_cpu.bilateral_layout import (
     LARGEST_WHOLE_CELL,
@@ -27,9 +27,9 @@ from kernels_cpu.simd import (
     LANES,
     Floats,
     Vector,
+    bitcast,
     broadcast,
     convert,
-    floor,
     iota,
     keep_rolled,
     load,
@@ -37,6 +37,7 @@ from kernels_cpu.simd import (
     minimum,
     permute,
     store,
+    total,
     where_equal,
     where_less,
 )
@@ -139,39 +140,46 @@ def _splat_block(
     colours: int,
 ) -> None:
     guide = guide_planes(job, scratch) + block.x
-    least, most = broadcast(job.top_bin, float32, LANES), broadcast(0, float32, LANES)
+    least, most = broadcast(job.top_bin, int32, LANES), broadcast(0, int32, LANES)
     for y in range(block.rows):
+        keep_rolled()
         fetch(below, block.x, terms - 1, y)
-        nearest_bin = floor(depth(job, guide + y * job.row_pitch, colours) + 0.5)
-        store(scratch.depths + y * LANES, nearest_bin)
+        nearest_bin = convert(depth(job, guide + y * job.row_pitch, colours) + 0.5, int32)
+        store(scratch.bins + y * LANES, nearest_bin)
         least, most = minimum(least, nearest_bin), maximum(most, nearest_bin)
     # Lanes past the block's last column must not widen its span.
-    lanes, used = convert(iota(), float32), block.cells * block.columns
+    used = block.cells * block.columns
     lowest, highest = span(
-        where_less(lanes, used, least, job.top_bin), where_less(lanes, used, most, 0)
+        where_less(iota(), used, least, job.top_bin), where_less(iota(), used, most, 0)
     )
     for z in range(lowest, highest + 1):
         keep_rolled()
         counts_plane = block.nodes + z * grid.bin_size
         for channel in range(job.image.channels):
+            keep_rolled()
             values = scratch.pixels + channel * job.pitch + block.x
-            sums = counts = broadcast(0, float32, LANES)
+            sums, counts = broadcast(0, float32, LANES), broadcast(0, int32, LANES)
             for y in range(block.rows):
-                bins = load(scratch.depths + y * LANES)
-                sums = where_equal(bins, z, sums + load(values + y * job.row_pitch), sums)
-                counts = where_equal(bins, z, counts + 1, counts)
+                keep_rolled()
+                in_bin = where_equal(load(scratch.bins + y * LANES), z, -1, 0)
+                sums += bitcast(bitcast(load(values + y * job.row_pitch), int32) & in_bin, float32)
+                counts -= in_bin
             _add_to_nodes(scratch, block, sums, counts_plane + (1 + channel) * grid.nodes)
             if channel == 0:
-                _add_to_nodes(scratch, block, counts, counts_plane)
+                _add_to_nodes(scratch, block, convert(counts, float32), counts_plane)
 
 
 @inline
 def _add_to_nodes(scratch: Scratch, block: Block, sums: Vector, nodes: Floats) -> None:
     """Add up the lanes of each cell, and add the totals to a plane's nodes.
 
-    Each lane takes in the lane 1, 2, 4, ... to its right, if that is in the same cell. A cell's
-    first lane then holds its total.
+    With several cells, each lane takes in the lane 1, 2, 4, ... to its right, if that is in the
+    same cell. A cell's first lane then holds its total.
     """
+    if block.cells == 1:
+        in_cell = where_less(convert(iota(), float32), block.columns, sums, 0)
+        nodes[0] += total(in_cell) * float32(block.repeats)
+        return
     columns_left = block.columns - load(scratch.columns_in_cell)
     for doublings in range(_LANE_BITS):
         step = 1 << doublings

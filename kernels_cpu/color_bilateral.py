@@ -44,7 +44,7 @@ from kernels_cpu.color_bilateral_splat import (
 from kernels_cpu.compiling import compile_callback, routine
 from kernels_cpu.pixels import Shape, address, read_row, reading, write_row, writing
 from kernels_cpu.records import call as call_address
-from kernels_cpu.records import compile_time, compiled_type
+from kernels_cpu.records import compile_time, compiled_type, reference
 from kernels_cpu.runtime import Plan, padded
 from kernels_cpu.simd import LANES, Floats
 from kernels_cpu.tiles import Stage, Tile, round_up, strip_width
@@ -181,7 +181,9 @@ def _compiled(loop: Any, *constants: int) -> int:
 
     with forks.preparing:
         known_constants = compile_time(constants)
-        signature = int64(*map(compiled_type, (Job, Scratch, Tile, int, Floats)))
+        signature = int64(
+            reference(Job), reference(Scratch), *map(compiled_type, (Tile, int, Floats))
+        )
         return compile_callback(average, signature, loop.__name__.rpartition(".")[2], *constants)
 
 

@@ -25,7 +25,7 @@ from kernels_cpu.color_bilateral_layout import (
 )
 from kernels_cpu.common import clear
 from kernels_cpu.compiling import compile_callback, inline, routine
-from kernels_cpu.records import compiled_type
+from kernels_cpu.records import compiled_type, reference
 from kernels_cpu.simd import (
     LANES,
     Floats,
@@ -69,7 +69,8 @@ def sums_per_bin(terms: int) -> int:
 @cache
 def splatter() -> int:
     """The address of `_splat`, which the exact filter then never has to compile."""
-    return compile_callback(_splat, int64(*map(compiled_type, (Job, Scratch, Cells, int))))
+    signature = int64(reference(Job), reference(Scratch), compiled_type(Cells), int64)
+    return compile_callback(_splat, signature)
 
 
 def _splat(job: Job, scratch: Scratch, cells: Cells, slot: int) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 from numba import float32, int32, int64
 
 from kernels_cpu.compiling import compile_callback, inline
-from kernels_cpu.records import compiled_type
+from kernels_cpu.records import compiled_type, reference
 from kernels_cpu.simd import (
     LANES,
     STORAGE,
@@ -125,7 +125,7 @@ def reader(kind: str, group: int) -> int:
     def read(image: Image, row: int, left: int, count: int, planes: Floats, pitch: int) -> int:
         # The pixels from `start` to `stop` lie inside the image.
         start, stop = max(-left, 0), min(image.width - left, count)
-        worst = 0
+        worst, fault = 0, image.fault
         if image.pixel_stride == dense_stride and stop - start >= LANES:
             worst_lanes = broadcast(0, int32, LANES)
             for first in range(0, image.channels, group):
@@ -138,7 +138,7 @@ def reader(kind: str, group: int) -> int:
                     for c in range(group):
                         unit, measure = _to_unit(pixels[c], last if c == alpha else colour)
                         store(planes + (first + c) * pitch + x, unit)
-                        if image.fault:
+                        if fault:
                             worst_lanes = maximum(worst_lanes, measure)
             worst = largest(worst_lanes)
         else:
@@ -152,7 +152,7 @@ def reader(kind: str, group: int) -> int:
                     worst = max(worst, largest(single_measure))
         for c in range(image.channels):
             _repeat_edges(planes + c * pitch, start, stop, count)
-        return image.fault if worst > _ONE_AS_BITS else 0
+        return fault if worst > _ONE_AS_BITS else 0
 
     return _compile(read, kind, group)
 
@@ -203,5 +203,5 @@ def writer(kind: str, group: int) -> int:
 
 
 def _compile(converter: Any, kind: str, group: int) -> int:
-    signature = int64(compiled_type(Image), int64, int64, int64, compiled_type(Floats), int64)
+    signature = int64(reference(Image), int64, int64, int64, compiled_type(Floats), int64)
     return compile_callback(converter, signature, STORAGE[kind], group)

@@ -10,10 +10,10 @@ from typing import Annotated, Any, TypeAlias, get_type_hints
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
+from numba.extending import infer_getattr, intrinsic, lower_getattr_generic, models, register_model
 
 from kernels_cpu.simd.core import ConstantType
-from kernels_cpu.toolkit import cgutils
+from kernels_cpu.toolkit import AttributeTemplate, cgutils
 
 Double: TypeAlias = Annotated[float, types.float64]
 
@@ -53,23 +53,67 @@ def _layout(record: Any) -> struct.Struct:
     return struct.Struct(spell(compiled_type(record)))
 
 
+class ReferenceType(types.Type):
+    """A record that is passed by its address, and that must not change while a kernel runs.
+
+    A job has a hundred numbers. Passed by value, all would be copied in every call of a routine.
+    """
+
+    def __init__(self, record: Any) -> None:
+        self.record = record
+        super().__init__(f"&{record.instance_class.__module__}.{record.instance_class.__name__}")
+
+    def field_type(self, name: str) -> Any:
+        """A nested record is a reference too, unless it is a plain run of numbers."""
+        kind = self.record.types[self.record.fields.index(name)]
+        return ReferenceType(kind) if isinstance(kind, types.NamedTuple) else kind
+
+
+def reference(record: Any) -> ReferenceType:
+    return ReferenceType(compiled_type(record))
+
+
+@register_model(ReferenceType)
+class _ReferenceModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: ReferenceType) -> None:
+        super().__init__(manager, kind, manager.lookup(kind.record).get_value_type().as_pointer())
+
+    def from_argument(self, builder: Any, value: Any) -> Any:
+        """LLVM moves a load out of a loop only if it knows that the load cannot fail."""
+        if isinstance(value, ir.Argument):
+            value.attributes.dereferenceable = _layout(self.fe_type.record.instance_class).size
+        return value
+
+
+@infer_getattr
+class _Fields(AttributeTemplate):
+    key = ReferenceType
+
+    def generic_resolve(self, kind: ReferenceType, name: str) -> Any:
+        return kind.field_type(name) if name in kind.record.fields else None
+
+
+@lower_getattr_generic(ReferenceType)
+def _load_field(context: Any, builder: Any, kind: ReferenceType, record: Any, name: str) -> Any:
+    field = cgutils.gep_inbounds(builder, record, 0, kind.record.fields.index(name))
+    if isinstance(kind.field_type(name), ReferenceType):
+        return field
+    value = builder.load(field, align=1)
+    value.set_metadata("invariant.load", builder.module.add_metadata([]))
+    return value
+
+
 def unpacker(record: Any) -> Any:
-    """A compiled function `(address, base)` that reads a record. Its pointers count from `base`."""
+    """A compiled function that reads a whole record from an address."""
     kind = compiled_type(record)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         source = builder.inttoptr(arguments[0], context.get_value_type(kind).as_pointer())
-        value = builder.load(source, align=1)
-        for index, field in enumerate(kind.types):
-            if isinstance(field, types.CPointer):
-                offset = builder.extract_value(value, index)
-                address = builder.add(arguments[1], builder.ptrtoint(offset, cgutils.intp_t))
-                value = builder.insert_value(value, builder.inttoptr(address, offset.type), index)
-        return value
+        return builder.load(source, align=1)
 
     @intrinsic
-    def unpack(_: Any, address: Any, base: Any) -> Any:
-        return kind(types.intp, types.intp), generate
+    def unpack(_: Any, address: Any) -> Any:
+        return kind(types.intp), generate
 
     return unpack
 

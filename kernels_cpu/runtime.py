@@ -19,7 +19,7 @@ from numba import int64
 from kernels_cpu import forks, team, toolkit
 from kernels_cpu.compiling import compile_callback
 from kernels_cpu.crowding import Crowding
-from kernels_cpu.records import compile_time, compiled_type, pack, unpacker
+from kernels_cpu.records import compile_time, compiled_type, pack, reference
 from kernels_cpu.simd import LANES, flush_subnormals, restore_subnormals
 from kernels_cpu.team import CACHE_LINE, unpack_share
 from kernels_cpu.tiles import Stage, Tile, round_up, share_out, useful_threads
@@ -171,9 +171,8 @@ def _arrange(plan: Plan, threads: int) -> tuple[np.ndarray, np.ndarray, int]:
 def _compile_walk(kernel: Any, constants: tuple[Any, ...], flush: bool) -> int:
     """The address of a function that runs the kernel on each tile of one share."""
 
-    def walk(job_address: int, memory: int, buffers: int, share_address: int) -> int:
-        job, scratch = unpack_job(job_address, 0), unpack_scratch(buffers, memory)
-        share = unpack_share(share_address, 0)
+    def walk(job: Any, scratch: Any, share_address: int) -> int:
+        share = unpack_share(share_address)
         faults, mode = 0, flush_subnormals() if flush else 0
         row = share.start
         while row < share.stop:
@@ -191,7 +190,7 @@ def _compile_walk(kernel: Any, constants: tuple[Any, ...], flush: bool) -> int:
 
     with forks.preparing:
         records = get_type_hints(kernel.py_func)
-        unpack_job, unpack_scratch = unpacker(records["job"]), unpacker(records["scratch"])
+        signature = int64(reference(records["job"]), reference(records["scratch"]), int64)
         known_constants = compile_time(constants)
         name = kernel.py_func.__module__.rpartition(".")[2] + kernel.py_func.__name__
-        return compile_callback(walk, int64(int64, int64, int64, int64), name, *constants)
+        return compile_callback(walk, signature, name, *constants)

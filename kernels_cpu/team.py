@@ -47,9 +47,10 @@ def run_together(
     a core.
     """
     job_address, base, start = address_of(job), _begin(memory), wall_time()
+    addresses = _place(buffers.copy(), base)
     for thread in prange(len(buffers)):
         before = thread_time()
-        _work(walk, job_address, shares, address_of(buffers[thread]), base)
+        _work(walk, job_address, shares, addresses[thread], base)
         _add_times(base, thread_time() - before, wall_time() - start)
     counters = pointer(base, int64)
     return counters[_FAULTS], counters[_RUNNING], counters[_WAITING]
@@ -61,7 +62,7 @@ def run_alone(
 ) -> int:
     """Run a job on the calling thread, without starting Numba's threads. Returns the faults."""
     base = _begin(memory)
-    _work(walk, address_of(job), shares, address_of(buffers), base)
+    _work(walk, address_of(job), shares, _place(buffers.copy(), base)[0], base)
     return pointer(base, int64)[_FAULTS]
 
 
@@ -81,15 +82,24 @@ def _begin(memory: np.ndarray) -> int:
     return base
 
 
+@njit
+def _place(offsets: np.ndarray, base: int) -> np.ndarray:
+    """Turn offsets into addresses. Each row is then one thread's `Scratch`."""
+    for thread in range(offsets.shape[0]):
+        for buffer in range(offsets.shape[1]):
+            offsets[thread, buffer] += base
+    return offsets
+
+
 @routine
-def _work(walk: int, job: int, shares: np.ndarray, buffers: int, base: int) -> None:
+def _work(walk: int, job: int, shares: np.ndarray, scratch: np.ndarray, base: int) -> None:
     counters = pointer(base, int64)
     claim = atomic_add(counters + _CLAIMED, 1)
     while claim < len(shares):
         share = address_of(shares) + claim * shares.strides[0]
-        while atomic_load(counters + _FINISHED) < unpack_share(share, 0).after:
+        while atomic_load(counters + _FINISHED) < unpack_share(share).after:
             stand_aside()
-        atomic_or(counters + _FAULTS, call(walk, (job, base, buffers, share)))
+        atomic_or(counters + _FAULTS, call(walk, (job, address_of(scratch), share)))
         atomic_add(counters + _FINISHED, 1)
         claim = atomic_add(counters + _CLAIMED, 1)
 

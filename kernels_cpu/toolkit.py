@@ -25,9 +25,12 @@ from numba.core.serialize import dumps
 # A new number type has to say how well it converts to the others, and this is the scale.
 from numba.core.typeconv import Conversion
 
+# The base class for typing a new type's attributes, which the public `infer_getattr` expects.
+from numba.core.typing.templates import AttributeTemplate
+
 from kernels_cpu import cache
 
-__all__ = ["Conversion", "cgutils", "global_compiler_lock"]
+__all__ = ["AttributeTemplate", "Conversion", "cgutils", "global_compiler_lock"]
 
 _OPTIONS = {
     # Kernels raise nothing, and a user's debugging settings must not change that.

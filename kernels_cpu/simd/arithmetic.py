@@ -8,7 +8,16 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, type_callable
 
-from kernels_cpu.simd.core import PointerType, VectorType, call_llvm, emit_broadcast, fence, suffix
+from kernels_cpu.simd.core import (
+    I32,
+    PointerType,
+    VectorType,
+    call_llvm,
+    emit_broadcast,
+    fence,
+    shuffle,
+    suffix,
+)
 
 # A product and a sum may fuse. Unlike the other fast-math flags, this keeps NaN and infinity.
 _CONTRACT = ("contract",)
@@ -168,6 +177,20 @@ def largest(_: Any, integers: Any) -> Any:
         )
 
     return integers.dtype(integers), generate
+
+
+@intrinsic
+def total(_: Any, floats: Any) -> Any:
+    """The sum of a vector's lanes, by adding its halves again and again."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (sums,) = arguments
+        while (half := sums.type.count // 2) > 0:
+            halves = (shuffle(builder, sums, sums, range(i, i + half)) for i in (0, half))
+            sums = builder.fadd(*halves)
+        return builder.extract_element(sums, I32(0))
+
+    return floats.dtype(floats), generate
 
 
 @intrinsic
