@@ -5,8 +5,8 @@ Going down, each column's sum takes in one row and gives up another. Going acros
 
     window[i] = window[i - step] + column[i + (size - 1) * step] - column[i - step]
 
-so the windows are a cumulative sum of differences, which a vector forms in a few shuffles. Threads
-take bands of rows, in strips.
+so the windows are a cumulative sum of differences, which a vector forms in a few shuffles. A
+small window is quicker to add up column by column. Threads take bands of rows, in strips.
 """
 
 from functools import lru_cache
@@ -38,7 +38,10 @@ from kernels_cpu.simd import (
     broadcast,
     convert,
     iota,
+    keep_rolled,
     load,
+    load_lanes,
+    narrow,
     nearest,
     permute,
     pointer,
@@ -55,6 +58,8 @@ LARGEST_IN_FLOAT32 = {"B": 127, "H": 7, "h": 7}
 MOST_CHANNELS = 4
 _STRIP_ELEMENTS = 6144
 _SIZES_IN_A_STRIP = 8  # So that the columns that two strips both sum are a small part.
+_LARGEST_ADDED_UP = 7
+_SPAN = 4 * LANES  # Elements that are added up at once: a full vector of 8-bit results.
 _LANE_BITS = LANES.bit_length() - 1
 
 
@@ -86,7 +91,7 @@ def _plan(shape: tuple[int, ...], size: int, kind: str) -> Plan:
     widest = max(_STRIP_ELEMENTS // channels, _SIZES_IN_A_STRIP * size)
     strip = round_up(min(widest, width), STRIP_ALIGNMENT)
     line = padded((strip + size) * channels)
-    scratch = Scratch(columns=3 * LANES + line, sources=line, tail=LANES)
+    scratch = Scratch(columns=3 * LANES + line + _SPAN, sources=line, tail=_SPAN)
     stage = Stage(rows=height, columns=width, strip=strip, band=2 * size, pixels_per_item=channels)
     quotient = float32 if size <= LARGEST_IN_FLOAT32[kind] else float64
     return Plan(_blur_tile, (STORAGE[kind], quotient), images, scratch, stage)
@@ -115,7 +120,10 @@ def _blur_tile(job: Job, scratch: Scratch, tile: Tile, pixel: Any, quotient: Any
         out = pointer(row_address(job.out, tile.image, y), pixel) + tile.left * step
         ahead = _input_row(job, tile, line, top + job.size, pixel)
         count_out = (tile.right - tile.left) * step
-        _slide_across(job, scratch, columns, out, count_out, ahead, pixel, quotient, step)
+        if job.size <= _LARGEST_ADDED_UP:
+            _add_across(job, scratch, columns, out, count_out, ahead, pixel)
+        else:
+            _slide_across(job, scratch, columns, out, count_out, ahead, pixel, quotient, step)
     return 0
 
 
@@ -139,6 +147,24 @@ def _slide_down(
 
 
 @inline
+def _add_across(
+    job: Job, scratch: Scratch, columns: Ints, out: Pointer, count: int, ahead: Pointer, pixel: Any
+) -> None:
+    """Write `count` means, and meanwhile fetch the next row that will enter."""
+    tail = pointer(address_of(scratch.tail), pixel)
+    for i in range(0, count, _SPAN):
+        prefetch(address_of(ahead + i))
+        windows = load_lanes(columns + i, _SPAN)
+        for tap in range(1, job.size):
+            keep_rolled()
+            windows += load_lanes(columns + i + tap * job.image.channels, _SPAN)
+        means = narrow(convert(windows, float32) * job.inverse_area, pixel)
+        store(out + i if i + _SPAN <= count else tail, means)
+    whole = count - count % _SPAN
+    copy(tail, out + whole, count - whole)
+
+
+@inline
 def _slide_across(
     job: Job,
     scratch: Scratch,
@@ -150,7 +176,7 @@ def _slide_across(
     quotient: Any,
     step: int,
 ) -> None:
-    """Write `count` means, and meanwhile fetch the next row that will enter."""
+    """As `_add_across`, at the same cost for every size."""
     reach = (job.size - 1) * step
     windows = broadcast(0, int32, LANES)
     # The windows that start before the line have only taken in their first columns so far.

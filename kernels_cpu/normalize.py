@@ -115,6 +115,10 @@ def _interleaved(
         channel = lane % channels
         means[lane] = job.mean[channel] if channel < 3 else -1  # So that 0 * gain is never -0.
         gains[lane] = job.gain[channel] if channel < 3 else 0
+    # These stay in registers. With four channels, all vectors have the same pattern.
+    mean = load(means), load(means + LANES), load(means + 2 * LANES)
+    gain = load(gains), load(gains + LANES), load(gains + 2 * LANES)
+    input_scale = job.input_scale
     for y in range(tile.top, tile.bottom):
         row = pointer(row_address(job.image, tile.image, y), source)
         out = pointer(row_address(job.out, tile.image, y), target)
@@ -122,9 +126,9 @@ def _interleaved(
             x = min(next_x, tile.right - LANES)
             parts = load_padded(row + 3 * x, channels)
             for part in range(channels):
-                lane = part * LANES
-                values = (parts[part] * job.input_scale - load(means + lane)) * load(gains + lane)
-                store(out + channels * x + lane, narrow(values, target))
+                turn = part if channels == 3 else 0
+                values = (parts[part] * input_scale - mean[turn]) * gain[turn]
+                store(out + channels * x + part * LANES, narrow(values, target))
     return 0
 
 
