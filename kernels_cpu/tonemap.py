@@ -80,6 +80,7 @@ class Job(NamedTuple):
 class Scratch(NamedTuple):
     planes: Floats  # A row of pixels.
     shown: Floats  # The luminance of its result, which may be above white.
+    lost: Floats  # How much of the brightest channel does not fit the display.
 
 
 def run(settings: "ToneMap", call: Call[np.ndarray]) -> int:
@@ -111,7 +112,7 @@ def _padded_plane(size: tuple[int, ...]) -> np.ndarray:
 @lru_cache(maxsize=64)
 def _plan(kernel: Any, size: tuple[int, ...], colours: int) -> Plan:
     images, height, width = size
-    scratch = Scratch(planes=4 * _PITCH, shown=_PITCH)
+    scratch = Scratch(planes=4 * _PITCH, shown=_PITCH, lost=_PITCH)
     return Plan(kernel, (colours,), images, scratch, Stage(height, width, _STRIP))
 
 
@@ -143,37 +144,75 @@ def _encode_log(job: Job, scratch: Scratch, tile: Tile, colours: int) -> int:
 
 @routine
 def _render(job: Job, scratch: Scratch, tile: Tile, colours: int) -> int:
+    """Each step is a short loop. In one long loop, the divisions and roots would wait in turn."""
     count, tone = tile.right - tile.left, _tone_of(job, tile.image)
-    per_floor = exp2(broadcast(-tone.floor, float32, LANES))
     for y in range(tile.top, tile.bottom):
         read_row(job.hdr, tile.image, y, tile.left, count, scratch.planes, _PITCH)
-        # Two short loops run faster than one long one, whose divisions would wait for each other.
         logs, details = _row_of(job.logs, tile, y), _row_of(job.details, tile, y)
+        below = upcoming(job.hdr, tile.image, y + 1, tile.left)
         for x in range(0, count, LANES):
+            fetch(below, x, colours)
             stops = load(logs + x) * tone.log_gain + load(details + x) * tone.detail_gain
             exposed = exp2(minimum(maximum(stops + tone.offset, -MOST_STOPS), MOST_STOPS))
             store(scratch.shown + x, exposed * (1 + exposed * tone.burn) / (1 + exposed))
-        below = upcoming(job.hdr, tile.image, y + 1, tile.left)
+        _restore_colour(job, scratch, count, tone, colours)
+        if colours == 3:
+            _fit_to_display(scratch, count)
         result = upcoming(job.out, tile.image, y, tile.left)
         for x in range(0, count, LANES):
-            fetch(below, x, colours)
             fetch(result, x, colours)
-            (red, green, blue), luminance = _split(scratch.planes + x, colours)
-            shown = load(scratch.shown + x) * clamp_unit((luminance - 2 * DARKEST) * per_floor)
-            if colours == 1:
-                store(scratch.planes + x, _srgb(minimum(shown, 1)))
-                continue
-            grey, vivid = shown - shown * job.saturation, shown * job.saturation
-            per_luminance = 1 / luminance
-            display = _to_display(
-                maximum(red * per_luminance * vivid + grey, 0),
-                maximum(green * per_luminance * vivid + grey, 0),
-                maximum(blue * per_luminance * vivid + grey, 0),
-            )
-            for colour in range(3):
-                store(scratch.planes + colour * _PITCH + x, display[colour])
+            for colour in range(colours):
+                values = scratch.planes + colour * _PITCH + x
+                store(values, _srgb(load(values)))
+        if colours == 3:
+            _whiten(scratch, count)
         write_row(job.out, tile.image, y, tile.left, count, scratch.planes, _PITCH)
     return 0
+
+
+@inline
+def _restore_colour(job: Job, scratch: Scratch, count: int, tone: Tone, colours: int) -> None:
+    per_floor, saturation = exp2(broadcast(-tone.floor, float32, LANES)), job.saturation
+    for x in range(0, count, LANES):
+        light, luminance = _split(scratch.planes + x, colours)
+        shown = load(scratch.shown + x) * clamp_unit((luminance - 2 * DARKEST) * per_floor)
+        grey, vivid, per_luminance = shown - shown * saturation, shown * saturation, 1 / luminance
+        for colour in range(colours):
+            value = maximum(light[colour] * per_luminance * vivid + grey, 0)
+            store(
+                scratch.planes + colour * _PITCH + x, value if colours == 3 else minimum(shown, 1)
+            )
+
+
+@inline
+def _fit_to_display(scratch: Scratch, count: int) -> None:
+    """Scale each colour so that its brightest channel fits, and note how much is lost."""
+    for x in range(0, count, LANES):
+        red, green, blue = pixel = _colours(scratch.planes + x)
+        peak = maximum(maximum(red, green), maximum(blue, DARKEST))
+        knee = minimum(maximum(minimum(minimum(red, green), blue), KNEE), 1)
+        excess, room = maximum(peak - knee, 0), 1 - knee
+        fitted = minimum(peak, knee) + excess * room / maximum(excess + room, DARKEST)
+        store(scratch.lost + x, peak - fitted)
+        for colour in range(3):
+            store(scratch.planes + colour * _PITCH + x, pixel[colour] * (fitted / peak))
+
+
+@inline
+def _whiten(scratch: Scratch, count: int) -> None:
+    for x in range(0, count, LANES):
+        red, green, blue = pixel = _colours(scratch.planes + x)
+        white, tint = (
+            maximum(maximum(red, green), blue),
+            1 / (1 + WHITENING * load(scratch.lost + x)),
+        )
+        for colour in range(3):
+            store(scratch.planes + colour * _PITCH + x, lerp(white, pixel[colour], tint))
+
+
+@inline
+def _colours(planes: Floats) -> tuple[Vector, Vector, Vector]:
+    return load(planes), load(planes + _PITCH), load(planes + 2 * _PITCH)
 
 
 @inline
@@ -190,18 +229,6 @@ def _split(planes: Floats, colours: int) -> tuple[tuple[Vector, ...], Vector]:
 @inline
 def _light(plane: Floats) -> Vector:
     return minimum(maximum(load(plane), DARKEST), BRIGHTEST)
-
-
-@inline
-def _to_display(red: Vector, green: Vector, blue: Vector) -> tuple[Vector, ...]:
-    peak = maximum(maximum(red, green), maximum(blue, DARKEST))
-    knee = minimum(maximum(minimum(minimum(red, green), blue), KNEE), 1)
-    excess, room = maximum(peak - knee, 0), 1 - knee
-    fitted = minimum(peak, knee) + excess * room / maximum(excess + room, DARKEST)
-    scale, tint = fitted / peak, 1 / (1 + WHITENING * (peak - fitted))
-    red, green, blue = _srgb(red * scale), _srgb(green * scale), _srgb(blue * scale)
-    white = maximum(maximum(red, green), blue)
-    return lerp(white, red, tint), lerp(white, green, tint), lerp(white, blue, tint)
 
 
 @inline

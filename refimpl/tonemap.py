@@ -60,7 +60,7 @@ def tone_map(
 
 def meter(samples: np.ndarray, settings: "ToneMap") -> np.ndarray:
     """Samples (..., h, w, channels) -> float32 (..., fields of a `Tone`)."""
-    black, middle, white = np.moveaxis(_percentiles(_without_noise(_logs(samples))), -1, 0)
+    black, middle, white = np.moveaxis(_levels(_logs(samples)), -1, 0)
     floor = np.maximum(white + HEADROOM - STOPS, LOWEST_FLOOR)
     black, middle = np.maximum(black, floor), np.maximum(middle, floor)
     compression = np.minimum(1, settings.dynamic_range / np.maximum(white - black, 1e-3))
@@ -127,6 +127,13 @@ def _logs(samples: np.ndarray) -> np.ndarray:
     return np.where(np.abs(logs) < 127, logs, np.nan)
 
 
+def _levels(logs: np.ndarray) -> np.ndarray:
+    """(..., count) -> black, middle and white (..., 3), of what is not noise."""
+    levels = _percentiles(logs)
+    noise = _find_noise(logs, median=levels[..., 1:2])
+    return _percentiles(np.where(noise, np.nan, logs)) if noise.any() else levels
+
+
 def _percentiles(logs: np.ndarray) -> np.ndarray:
     """(..., count) -> (..., 3), over the samples that are not NaN. Without any, they are 0."""
     counts = np.count_nonzero(logs == logs, axis=-1, keepdims=True)
@@ -134,16 +141,16 @@ def _percentiles(logs: np.ndarray) -> np.ndarray:
     return np.nan_to_num(np.take_along_axis(np.sort(logs), ranks, -1))
 
 
-def _without_noise(logs: np.ndarray) -> np.ndarray:
-    """Leave out a background that is nothing but noise, so that what is lit sets the exposure.
+def _find_noise(logs: np.ndarray, median: np.ndarray) -> np.ndarray:
+    """The samples of a background that is nothing but noise. What is lit then sets the exposure.
 
     Noise differs as much from one sample to the next as it does across the picture. Scenes do not.
     """
-    lit = logs > _percentiles(logs)[..., 1:2] + NOISE_REACH
+    lit = logs > median + NOISE_REACH
     dim = np.where(lit, np.nan, logs)
     grain, spread = (_mean_difference(dim, gap) for gap in (1, logs.shape[-1] // 3 + 1))
     is_noise = (grain > LEAST_GRAIN) & (grain > FEATURELESS * spread)
-    return np.where(~lit & is_noise & (lit.sum(-1, keepdims=True) >= FEWEST_LIT), np.nan, logs)
+    return np.asarray(~lit & (is_noise & (np.count_nonzero(lit, -1, keepdims=True) >= FEWEST_LIT)))
 
 
 def _mean_difference(logs: np.ndarray, gap: int) -> np.ndarray:

@@ -155,5 +155,5 @@ def test_percentiles_are_the_references(image):
 
     samples, out = resident(image[None]).array, resident(np.ones((1, 3), np.float32)).array
     runtime.run_on_arrays(out.stream, planner, None, samples, out)
-    expected = tonemap._percentiles(tonemap._without_noise(tonemap._logs(image[None])))
+    expected = tonemap._levels(tonemap._logs(image[None]))
     np.testing.assert_allclose(out.to_host(), expected, rtol=0, atol=2**-16)
