@@ -204,28 +204,24 @@ def _blur_along(items: Doubles, size: int, count: int, out: Doubles) -> None:
     """
     for next_i in range(0, size, _DOUBLES):
         i = min(next_i, size - _DOUBLES)
-        a, b = load_lanes(items + i, _DOUBLES), load_lanes(items + size + i, _DOUBLES)
-        c, d = (
-            load_lanes(items + 2 * size + i, _DOUBLES),
-            load_lanes(items + 3 * size + i, _DOUBLES),
-        )
-        e, f = (
-            load_lanes(items + 4 * size + i, _DOUBLES),
-            load_lanes(items + 5 * size + i, _DOUBLES),
-        )
+        a, b, c = _three_items(items + i, size)
+        d, e, f = _three_items(items + 3 * size + i, size)
         for item in range(count):
             g = load_lanes(items + (item + 2 * RADIUS) * size + i, _DOUBLES)
             store(out + item * size + i, _taps(a, b, c, d, e, f, g))
             a, b, c, d, e, f = b, c, d, e, f, g
 
 
+@inline
+def _three_items(first: Doubles, size: int) -> tuple[Vector, Vector, Vector]:
+    second, third = load_lanes(first + size, _DOUBLES), load_lanes(first + 2 * size, _DOUBLES)
+    return load_lanes(first, _DOUBLES), second, third
+
+
 @routine
 def _blur_y_and_solve(job: Job, scratch: Scratch, tile: Tile, row: int) -> None:
-    systems, outputs, terms = (
-        (tile.right - tile.left) * job.depth,
-        job.outputs,
-        job.source.colours + 1,
-    )
+    systems = (tile.right - tile.left) * job.depth
+    outputs, terms = job.outputs, job.source.colours + 1
     a, b = _grid_row(job, scratch, tile, row - 3), _grid_row(job, scratch, tile, row - 2)
     c, d = _grid_row(job, scratch, tile, row - 1), _grid_row(job, scratch, tile, row)
     e, f = _grid_row(job, scratch, tile, row + 1), _grid_row(job, scratch, tile, row + 2)
