@@ -8,6 +8,7 @@ from numba import float32, float64, int32
 
 from kernels_cpu import simd, tiles
 from kernels_cpu.bgu_solve import solve
+from kernels_cpu.powers import quick_exp2
 from kernels_cpu.records import address_of
 from kernels_cpu.simd import LANES, STORAGE, load, pointer, store
 
@@ -50,6 +51,22 @@ def test_float_arithmetic(operation, expected):
     a, b = RANDOM.normal(0, 3, (2, 256)).astype(np.float32)
     a[:5] = np.nan, 0.5, 1.5, -2.5, 1e30
     np.testing.assert_array_equal(lanewise(operation, np.float32, a, b), expected(a, b))
+
+
+def test_total():
+    whole = RANDOM.integers(-1000, 1000, 64).astype(np.float32)
+    result = lanewise(lambda a, _: a * 0 + simd.total(a), np.float32, whole)
+    np.testing.assert_array_equal(result, whole.reshape(-1, LANES).sum(axis=1).repeat(LANES))
+
+
+def test_quick_powers_of_two():
+    exponents = np.linspace(-125, 127, 4096, dtype=np.float32)
+    exponents[:4] = -np.inf, -1e30, -200, 0
+    result = lanewise(
+        lambda a, b: simd.split(quick_exp2(simd.join((b, a))))[1], np.float32, exponents
+    )
+    np.testing.assert_array_equal(result[:4], [0, 0, 0, 1])
+    np.testing.assert_allclose(result[4:], np.exp2(exponents[4:]), rtol=4e-6)
 
 
 def test_integer_arithmetic():
