@@ -22,9 +22,9 @@ def blend_rows(first: Floats, second: Floats, fraction: float, out: Floats, coun
 
 
 @inline
-def bin_weight(height: Vector) -> Vector:
+def bin_weight(above: Vector) -> Vector:
     """The weight of a bin for pixels that lie this far above it. NaN stays NaN."""
-    return maximum(0, 1 - absolute(height))
+    return maximum(0, 1 - absolute(above))
 
 
 @inline
@@ -33,12 +33,12 @@ def add_bin(
     maps: tuple[Floats, Floats],
     pixels: Triple,
     x_fraction: Vector,
-    height: Vector,
+    above: Vector,
     colours: int,
     outputs: int,
 ) -> Triple:
     """Add what one bin of the left and right nodes gives. Colours and outputs are 1 or 3."""
-    weight = bin_weight(height)
+    weight = bin_weight(above)
     right_weight = weight * x_fraction
     weights, terms = (weight - right_weight, right_weight), colours + 1
     first, second, third = totals

@@ -204,14 +204,14 @@ def _slice(
         planes, step = scratch.planes + x, pitch if colours == 3 else 0
         pixels = load(planes), load(planes + step), load(planes + 2 * step)
         x_fraction, lowest = load(scratch.x_fractions + x), scratch.lowest[vector]
-        height = load(scratch.depths + x) - lowest  # Above the bin being visited.
+        above = load(scratch.depths + x) - lowest  # Above the bin being visited.
         left = scratch.table + scratch.nodes[vector] + lowest * bin_size + output * terms
         zeros = broadcast(0, float32, LANES)
         totals = zeros, zeros, zeros
         for _ in range(lowest, scratch.highest[vector] + 1):
             maps = left, left + job.depth * bin_size
-            totals = add_bin(totals, maps, pixels, x_fraction, height, colours, group)
-            left, height = left + bin_size, height - 1
+            totals = add_bin(totals, maps, pixels, x_fraction, above, colours, group)
+            left, above = left + bin_size, above - 1
         results = scratch.results + output * pitch + x
         for each in range(group):
             store(results + each * pitch, totals[each])

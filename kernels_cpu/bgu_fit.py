@@ -1,4 +1,4 @@
-"""Fitting the maps of guided upsampling, in float64. `bgu_layout` says where things are kept.
+"""Fitting the maps of guided upsampling, in float64. `bgu_fit_layout` says where things are kept.
 
 The first two stages find each image's prior. The third streams like the bilateral filter: a row of
 cells is splatted and blurred along the bins and x into a ring, and blurring the ring along y gives
@@ -13,9 +13,9 @@ import numpy as np
 from numba import float32
 
 from kernels_cpu import runtime
-from kernels_cpu.bgu_layout import RADIUS, TAPS, Job, Scratch
+from kernels_cpu.bgu_fit_layout import RADIUS, TAPS, Job, Scratch
+from kernels_cpu.bgu_fit_splat import add_systems, locate_nodes, node_spacing, splat, sum_bands
 from kernels_cpu.bgu_solve import SIZE, solve
-from kernels_cpu.bgu_splat import add_systems, locate_nodes, node_spacing, splat, sum_bands
 from kernels_cpu.common import BGU_LUMA, clear
 from kernels_cpu.compiling import inline, routine
 from kernels_cpu.pixels import address, reading

@@ -1,7 +1,7 @@
 """The 4×4 systems of guided upsampling, solved by LDLᵀ with one system in each lane.
 
-A system is laid out as `bgu_layout` says: columns of four float64, first the Gram matrix and then
-one right-hand side for each output.
+A system is laid out as `bgu_fit_layout` says: columns of four float64, first the Gram matrix and
+then one right-hand side for each output.
 """
 
 from typing import NamedTuple

@@ -52,8 +52,8 @@ class Scratch(NamedTuple):
     # For the slice.
     left_nodes: Ints  # For each column of the tile, the node on its left,
     x_fractions: Floats  # and how far it is towards the next.
-    y_fractions: Floats  # For each row of a block,
-    depths: Floats  # and a vector of its places along the bins.
+    y_fractions: Floats  # For each row of a block, how far down its cell it is.
+    depths: Floats  # For each row of a block, a vector of places along the bins.
     patches: Floats  # For each gap between bins that a block spans, a `Patch`.
 
 

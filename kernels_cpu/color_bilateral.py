@@ -5,7 +5,7 @@ constant-time form it holds five rows of cells, each as a list of its bins.
 
     color_bilateral_layout    the records, and the reading of a row
     color_bilateral_splat     a row of cells into bins
-    color_bilateral_pairs     the inner loop for small discs, which shares each weight by two pixels
+    color_bilateral_pairs     the inner loop for small discs, where two pixels share each weight
     color_bilateral_average   the inner loop for everything else
 
 In both inner loops the lanes hold pixels, and two constants say what is compiled. `colours` is the
@@ -95,7 +95,7 @@ def _plan(
         ring_rows, ring_pitch = _ACROSS, across * MOST_BINS * (terms + BIN_EXTRAS) + LANES
         reach, neighbours = REACH * cell, _USUAL_BINS
         listed = _ACROSS * across * MOST_BINS
-        shares = (_ACROSS * (_ACROSS + LANES // cell + 1) * MOST_BINS + 1) * LANES
+        influences = (_ACROSS * (_ACROSS + LANES // cell + 1) * MOST_BINS + 1) * LANES
     else:
         across, ring_rows = 0, min(2 * radius + 1, height)
         weight_rows = pairs.count_weight_rows(radius) if in_pairs else 0
@@ -106,7 +106,7 @@ def _plan(
         ring_pitch = terms * pitch
         reach, neighbours = radius, ring_rows * min(2 * radius + 1, width)
         listed = min(2 * radius + 1, 2 * height - 1) * min(2 * radius + 1, 2 * width - 1)
-        shares = weight_rows * pitch if in_pairs else (listed + 1) * LANES
+        influences = weight_rows * pitch if in_pairs else (listed + 1) * LANES
     bins_pitch = pitch if cell else 0
     scratch = Scratch(
         ring=ring_rows * ring_pitch + LARGEST_GROUP * pitch,
@@ -115,7 +115,7 @@ def _plan(
         chords=radius + 1,
         places=0 if cell else listed,
         nearness=listed,
-        shares=shares,
+        influences=influences,
         weight_places=listed if in_pairs else 0,
         profile=_ACROSS * cell + 2 * LANES,
         bins=(listed + 1) * (terms + BIN_EXTRAS) + LANES if cell else 0,
@@ -133,8 +133,8 @@ def _plan(
         sums=across * MOST_BINS * sums_per_bin.py_func(terms),
     )
     work = 1 + neighbours // _NEIGHBOURS_PER_PIXEL_OF_WORK
-    # The exact filter repeats only the reading at a band's edges, which is the lesser part.
-    band = _BAND_REACHES * (reach if cell else 1)
+    # At a band's edges, bins and pairs are found twice. The general loop only reads twice.
+    band = _BAND_REACHES * (max(reach, 1) if cell or in_pairs else 1)
     stage = Stage(height, width, strip, band=band, pixels_per_item=work)
     constants = (
         (colours, channels) if (colours, channels) in _USUAL_CHANNELS else (0, LARGEST_GROUP)

@@ -67,7 +67,10 @@ def average_row(
     by_bins: int,
 ) -> None:
     """Fill `scratch.result`, except where a pixel has no neighbour of any weight."""
-    first, stop = 0, _list_bins(job, scratch, tile, y) if by_bins else _list_disc(job, scratch, y)
+    first, stop = (
+        0,
+        _list_neighbouring_bins(job, scratch, tile, y) if by_bins else _list_disc(job, scratch, y),
+    )
     next_row = upcoming(job.image, tile.image, y + job.radius + 1, tile.left)
     out_row = upcoming(job.out, tile.image, y, tile.left)
     for x in range(0, tile.right - tile.left, LANES):
@@ -84,7 +87,9 @@ def average_row(
             peak = _weigh_disc(job, scratch, centre, stop, colours)
         # Only the ratios of weights matter. Without this, those of a hole could all underflow.
         shift = where_equal(peak, NOTHING, 0, peak)
-        total = quick_exp2(own_exponent - shift) + _to_weights(scratch.shares, stop - first, shift)
+        total = quick_exp2(own_exponent - shift) + _to_weights(
+            scratch.influences, stop - first, shift
+        )
         inverse = 1 / total
         for channel in range(0, job.image.channels, group):
             term = job.values + channel
@@ -116,7 +121,7 @@ def _list_disc(job: Job, scratch: Scratch, y: int) -> int:
 
 
 @routine
-def _list_bins(job: Job, scratch: Scratch, tile: Tile, y: int) -> int:
+def _list_neighbouring_bins(job: Job, scratch: Scratch, tile: Tile, y: int) -> int:
     if y == tile.top or y % job.cell == 0:
         _merge_rows(job, scratch, tile, y // job.cell)
     listed, sample = scratch.stops[(tile.right - tile.left - 1) // LANES], scratch.bins
@@ -156,14 +161,14 @@ def _merge_rows(job: Job, scratch: Scratch, tile: Tile, middle: int) -> None:
 
 @inline
 def _weigh_disc(job: Job, scratch: Scratch, centre: _Centre, count: int, colours: int) -> Vector:
-    """Put the exponents into `scratch.shares`, and return the largest, or the pixel's own."""
-    peak, nothing = load(centre.sample), broadcast(-0.0, float32, LANES)
+    """Put the exponents into `scratch.influences`, and return the largest, or the pixel's own."""
+    peak, no_distance = load(centre.sample), broadcast(-0.0, float32, LANES)
     for i in range(count):
         keep_rolled()
         other = scratch.ring + centre.x + scratch.places[i]
-        distance = colour_distance(job, centre.sample, other, nothing, colours)
+        distance = colour_distance(job, centre.sample, other, no_distance, colours)
         exponent = load(other) + scratch.nearness[i] - distance * centre.falloff
-        store(scratch.shares + i * LANES, exponent)
+        store(scratch.influences + i * LANES, exponent)
         peak = maximum(exponent, peak)
     return peak
 
@@ -175,7 +180,7 @@ def _weigh_bins(
     """As `_weigh_disc`. A bin's variance counts as distance."""
     peak, size = load(centre.sample), job.terms + BIN_EXTRAS
     own = pixel_values(centre.sample + COLOUR * job.pitch, job.pitch, peak)
-    sample, out = scratch.bins + first * size, scratch.shares
+    sample, out = scratch.bins + first * size, scratch.influences
     across = scratch.profile + (LANES + left + centre.x)
     for i in range(first, stop):
         keep_rolled()
@@ -192,13 +197,15 @@ def _weigh_bins(
 
 
 @inline
-def _to_weights(shares: Floats, count: int, shift: Vector) -> Vector:
+def _to_weights(influences: Floats, count: int, shift: Vector) -> Vector:
     """Turn exponents into weights two at a time, and return their sum."""
-    store(shares + count * LANES, broadcast(NOTHING, float32, LANES))  # In case the count is odd.
+    store(
+        influences + count * LANES, broadcast(NOTHING, float32, LANES)
+    )  # In case the count is odd.
     shifts, totals = repeat(shift, 2), repeat(broadcast(0, float32, LANES), 2)
     for i in range(0, count * LANES, 2 * LANES):
-        weights = quick_exp2(load_like(shares + i, shifts) - shifts)
-        store(shares + i, weights)
+        weights = quick_exp2(load_like(influences + i, shifts) - shifts)
+        store(influences + i, weights)
         totals += weights
     even, odd = split(totals)
     return even + odd
@@ -209,7 +216,7 @@ def _sum_disc(job: Job, scratch: Scratch, own: Channels, values: Floats, count: 
     sums = _no_sums()
     for i in range(count):
         other = pixel_values(values + scratch.places[i], job.pitch, own[0])
-        sums = _add_differences(sums, load(scratch.shares + i * LANES), own, other)
+        sums = _add_differences(sums, load(scratch.influences + i * LANES), own, other)
     return sums
 
 
@@ -218,7 +225,7 @@ def _sum_bins(job: Job, scratch: Scratch, own: Channels, values: Floats, count: 
     """Bins go into two sets of sums in turn, so that no addition waits for the last."""
     even, odd, size = _no_sums(), _no_sums(), job.terms + BIN_EXTRAS
     for i in range(0, count * LANES, 2 * LANES):
-        weights = scratch.shares + i
+        weights = scratch.influences + i
         even = _add_differences(even, load(weights), own, _in_every_lane(values))
         odd = _add_differences(odd, load(weights + LANES), own, _in_every_lane(values + size))
         values = values + 2 * size

@@ -72,7 +72,7 @@ class Scratch(NamedTuple):
     # The neighbours of one row of pixels.
     places: Ints  # For the exact filter, where each is in the ring.
     nearness: Floats  # The part of its exponent that is the same for all pixels.
-    shares: Floats  # Their weights, for one vector of pixels. For pairs, the rings of weights.
+    influences: Floats  # Their weights, for one vector of pixels. For pairs, the rings of weights.
     weight_places: Ints  # For pairs, where in those rings each neighbour's weights are.
     # The rest is for bins.
     profile: Floats  # The job's, between two vectors of NOTHING.

@@ -11,6 +11,7 @@ A row of weights starts |dx| columns before the tile, and is indexed by the left
 
 import math
 
+import numpy as np
 from numba import float32
 
 from kernels_cpu.color_bilateral_layout import (
@@ -24,12 +25,15 @@ from kernels_cpu.common import clear
 from kernels_cpu.compiling import inline
 from kernels_cpu.powers import quick_exp2
 from kernels_cpu.prefetching import fetch, upcoming
-from kernels_cpu.simd import LANES, Floats, broadcast, load_like, repeat, store
+from kernels_cpu.simd import LANES, Floats, broadcast, load_like, maximum, minimum, repeat, store
 from kernels_cpu.tiles import Tile
 
 LARGEST_RADIUS = 12  # The rings grow with its cube, and would leave the cache.
 # An exponential is a long chain of steps, so the processor needs several vectors to work on.
 VECTORS_AT_ONCE = 4
+# A pixel's own weight. The widest disc's then add up to less than 1, so that no sum overflows.
+_OWN_EXPONENT = -9
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 def count_weight_rows(radius: int) -> int:
@@ -46,24 +50,29 @@ def average_row(
     neighbours = _weigh_pairs(job, scratch, tile, y, colours)
     next_row = upcoming(job.image, tile.image, y + job.radius + 1, tile.left)
     out_row = upcoming(job.out, tile.image, y, tile.left)
-    pitch, ones = job.pitch, repeat(broadcast(1, float32, LANES), 2)
+    pitch, own_weight = job.pitch, repeat(broadcast(2.0**_OWN_EXPONENT, float32, LANES), 2)
     for channel in range(0, job.image.channels, group):
         start = (job.values + channel) * pitch
         for x in range(0, tile.right - tile.left, 2 * LANES):
             for half in (x, x + LANES):
                 fetch(next_row, half, group)
                 fetch(out_row, half, group)
-            values, weights = scratch.ring + start + x, scratch.shares + x
-            total, (first, second, third, fourth) = ones, pixel_values(row + start + x, pitch, ones)
+            values, weights = scratch.ring + start + x, scratch.influences + x
+            total, own = own_weight, pixel_values(row + start + x, pitch, own_weight)
+            first, second = own_weight * own[0], own_weight * own[1]
+            third, fourth = own_weight * own[2], own_weight * own[3]
             for i in range(neighbours):
-                weight = load_like(weights + scratch.weight_places[i], ones)
-                other = pixel_values(values + scratch.places[i], pitch, ones)
+                weight = load_like(weights + scratch.weight_places[i], total)
+                other = pixel_values(values + scratch.places[i], pitch, total)
                 first, second = first + weight * other[0], second + weight * other[1]
                 third, fourth = third + weight * other[2], fourth + weight * other[3]
                 total += weight
             sums, inverse = (first, second, third, fourth), 1 / total
             for c in range(group):
-                store(scratch.result + (channel + c) * pitch + x, sums[c] * inverse)
+                mean = sums[c] * inverse
+                if job.guided:  # Then values have no range, and rounding could pass the largest.
+                    mean = minimum(_LARGEST, maximum(-_LARGEST, mean))
+                store(scratch.result + (channel + c) * pitch + x, mean)
 
 
 @inline
@@ -71,7 +80,7 @@ def _weigh_pairs(job: Job, scratch: Scratch, tile: Tile, y: int, colours: int) -
     """Bring the rings up to row y, list its neighbours, and return their number."""
     pitch, height, ring, listed = job.pitch, job.image.height, job.pitch, 0
     if y == tile.top:
-        clear(scratch.shares, pitch)
+        clear(scratch.influences, pitch)
     for dy in range(min(job.radius + 1, height)):
         chord, slots = scratch.chords[dy], dy + 1
         has_below, has_above = y + dy < height, y - dy >= 0
@@ -81,7 +90,7 @@ def _weigh_pairs(job: Job, scratch: Scratch, tile: Tile, y: int, colours: int) -
         # A tile's first row must catch up on the pairs that start above it.
         for upper in range(max(y - dy, 0) if y == tile.top else y, min(y + 1, height - dy)):
             rows = scratch.ring + pixel_row(job, upper), scratch.ring + pixel_row(job, upper + dy)
-            out = scratch.shares + ring + upper % slots * pitch
+            out = scratch.influences + ring + upper % slots * pitch
             for dx in range(-chord if dy else 1, chord + 1):
                 _weigh(job, tile, rows, dy, dx, out, colours)
                 out = out + slots * pitch
@@ -100,10 +109,12 @@ def _weigh(
     """Find one row of weights, between the pixels of two rows that are dx columns apart."""
     upper, lower = rows[0] + min(-dx, 0), rows[1] + min(dx, 0)
     count, falloff = tile.right - tile.left + abs(dx), job.colour_falloff
-    spatial = -float32(dy * dy + dx * dx) * job.spatial_falloff
-    nothing = repeat(broadcast(-0.0, float32, LANES), VECTORS_AT_ONCE)  # Adding it costs nothing.
+    spatial = float32(_OWN_EXPONENT) - float32(dy * dy + dx * dx) * job.spatial_falloff
+    no_distance = repeat(
+        broadcast(-0.0, float32, LANES), VECTORS_AT_ONCE
+    )  # Adding it costs nothing.
     for x in range(0, count, VECTORS_AT_ONCE * LANES):
-        distance = colour_distance(job, upper + x, lower + x, nothing, colours)
+        distance = colour_distance(job, upper + x, lower + x, no_distance, colours)
         store(out + x, quick_exp2(spatial - distance * falloff))
     for x in range(abs(dx) - tile.left):  # These pairs stick out of the image.
         out[x] = 0

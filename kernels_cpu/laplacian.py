@@ -1,6 +1,7 @@
 """The local Laplacian filter, without ever storing its two largest pyramid levels.
 
-The stages are these. In each, threads take bands of rows, in strips.
+It takes four steps, of which the second and third are one `Stage` for each level. In every stage,
+threads take bands of rows, in strips.
 
 1. Remap the pixels and downsample them twice, which gives level 2.
 2. Downsample each stored level to the next.
@@ -63,6 +64,7 @@ if TYPE_CHECKING:
     from lumagrid._operators.laplacian import Laplacian
 
 _STRIP = 2048  # Pixels. Long runs of memory gain more than smaller rings would.
+_MARGINS = 16  # Pixels. The margins of level 2 make it stand for up to this many more than a row.
 _NARROW = 8  # A tall image with fewer columns would leave the vectors empty, so it is transposed.
 
 
@@ -92,14 +94,14 @@ def _run_part(
 ) -> int:
     levels, (table_rows, intensities) = settings.pyramid_levels, table.shape
     plan, sizes = _plan(image.array.shape, part.rows, part.columns, levels, intensities)
-    stacks, lines, _ = arranged(table)
+    tables = arranged(table)  # This keeps their memory alive during the call.
     job = Job(
         image=reading(image),
         out=writing(out, settings.clip),
         top=part.top,
         left=part.left,
-        stacks=stacks,
-        lines=lines,
+        stacks=tables.stacks,
+        lines=tables.lines,
         table_rows=table_rows,
         gaps=intensities - 1,
         levels=levels,
@@ -122,7 +124,7 @@ def _plan(
     fix = "use fewer intensity_levels, or pass a Dask array to work in tiles"
     require_room(4 * images * pyramid_size, "the pyramids", fix)
 
-    strip = round_up(min(_STRIP, width + 16), 4 * STRIP_ALIGNMENT)
+    strip = round_up(min(_STRIP, width + _MARGINS), 4 * STRIP_ALIGNMENT)
     down, up = list[Stage](), list[Stage]()
     for level in range(FIRST_STORED, levels):
         _, _, last_row, last_column = level_shape.py_func(height, width, level)
@@ -292,12 +294,12 @@ def _finish(job: Job, scratch: Scratch, tile: Tile) -> int:
             coarse = _coarser_rows(job, scratch, tile.image, 1, step, half_left, samples)
             collapse(job, scratch.spans, fine, coarse, (fine[0].greys, fine[1].greys), samples)
         for pair in range(max(2 * step - 1, first_pair), min(2 * step, last_pair) + 1):
-            _finish_pair(job, scratch, tile, pair)
+            _write_pair(job, scratch, tile, pair)
     return faults
 
 
 @inline
-def _finish_pair(job: Job, scratch: Scratch, tile: Tile, pair: int) -> None:
+def _write_pair(job: Job, scratch: Scratch, tile: Tile, pair: int) -> None:
     count, upper = tile.right - tile.left, 2 * pair - 1
     fine = (
         Row(greys=grey_row(job, scratch, upper) + LANES, pitch=0),

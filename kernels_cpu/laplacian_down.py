@@ -71,7 +71,10 @@ class _Pair(NamedTuple):
 def read_pixels(
     job: Job, scratch: Scratch, image: int, y: int, left: int, count: int, keep_colours: bool
 ) -> int:
-    """Put a row of pixels into the rings, and return the faults."""
+    """Put a row of pixels into the rings, and return the faults.
+
+    Without `keep_colours`, the start of the colours' ring only holds each piece on its way to grey.
+    """
     greys, offsets, faults = grey_row(job, scratch, y), offset_row(job, scratch, y), 0
     for start in range(0, count, _PIECE):
         piece = min(_PIECE, count - start)

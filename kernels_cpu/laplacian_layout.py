@@ -11,6 +11,9 @@ replaces its greys by the reference's `output`.
 
 Level 0 needs no remapped planes. A pixel's *stack*, which is its remapped value for every
 intensity, is simply a row of the table.
+
+The reference remaps to `slope * grey` plus a term from the table. The first term would collapse to
+itself, so planes and outputs hold only the second, and `recolour` adds the first at the end.
 """
 
 from typing import NamedTuple
@@ -28,7 +31,7 @@ QUAD = 4  # Intensities that are moved from stacks to planes together.
 GREYS = -1  # The number of the plane that comes before those of the intensities.
 
 # The image's edge is repeated without end, so each level reaches beyond the image until it is
-# constant. On the top and the left, that is so from row and column -MARGIN on.
+# constant. On the top and the left, nothing changes beyond row and column -MARGIN.
 MARGIN = 2
 APRON = 4  # Copies of the edge on each side of a stored row, for the next level's taps.
 
@@ -39,7 +42,9 @@ class Job(NamedTuple):
     top: int  # Where the pixels that are to be written start.
     left: int
     stacks: Floats  # The table, as (groups of intensities, rows, GROUP).
-    lines: Floats  # For each row of the table, `select` as an intercept and a slope.
+    # For each row of the table, its value between the two intensities around a pixel's own grey,
+    # as an intercept and a slope in that grey.
+    lines: Floats
     table_rows: int
     gaps: int  # Between intensities: one less than their number.
     levels: int

@@ -68,13 +68,13 @@ def _collapse(
     _find_spans(job, spans, fine, count)
     for x in range(0, count, BLOCK):
         lowest, highest = spans[x // LANES], spans[x // LANES + 1]
-        height = _load_block(fine, GREYS, x) * job.gaps  # In gaps, above the lowest intensity.
+        depth = _load_block(fine, GREYS, x) * job.gaps  # In gaps, above the lowest intensity.
         low = _excess(fine, coarse, lowest, x, has_planes)
         high = _excess(fine, coarse, lowest + 1, x, has_planes)
-        selected = lerp(low, high, height - lowest)
+        selected = lerp(low, high, depth - lowest)
         for gap in range(lowest + 1, highest + 1):
             low, high = high, _excess(fine, coarse, gap + 1, x, has_planes)
-            fraction = height - gap
+            fraction = depth - gap
             selected = where_less(fraction, 0, selected, lerp(low, high, fraction))
         parts = split((_upsample(coarse, GREYS, x) - selected) * (1 / _UPSAMPLING_GAIN))
         store_pixels(outs[0] + x, parts[:2])
@@ -118,6 +118,6 @@ def _upsample(coarse: RowPair, intensity: int, x: int) -> Vector:
 
 @inline
 def _upsample_along_x(samples: Floats) -> Vector:
-    """An even column leans towards the coarse sample before its own, and an odd one the next."""
+    """Three times its own coarse sample, plus the one before if it is even, or else the next."""
     own = load(samples)
     return join((own, own)) * 3 + join((load(samples + -1), load(samples + 1)))

@@ -1,7 +1,7 @@
 """Named tuples that cross from Python to compiled code as C structures.
 
 A field's annotation gives its compiled type: `int` is int64, `float` is float32, `Double` is
-float64, a pointer is an address on the Python side, and another record is nested.
+float64, a pointer is packed as its address, and a record may hold records that hold no others.
 """
 
 import struct
@@ -64,7 +64,7 @@ class ReferenceType(types.Type):
         super().__init__(f"&{record.instance_class.__module__}.{record.instance_class.__name__}")
 
     def field_type(self, name: str) -> Any:
-        """A nested record is a reference too, unless it is a plain run of numbers."""
+        """A nested record is a reference too, unless its fields have one type, to be indexed."""
         kind = self.record.types[self.record.fields.index(name)]
         return ReferenceType(kind) if isinstance(kind, types.NamedTuple) else kind
 

@@ -1,7 +1,8 @@
 """Running a kernel: its plan, its scratch memory, and the number of threads. `team` has the loop.
 
 A kernel is a serial function `(job, scratch, tile, *constants) -> faults`. `job` is a record of
-numbers and images. `scratch` is a record of pointers, which Python states as counts of elements.
+numbers and images. `scratch` is a record of buffers: Python fills it with their sizes, and the
+kernel receives pointers in their place.
 Each combination of constants, which are integers or Numba's number types, is compiled separately.
 """
 
@@ -52,8 +53,8 @@ def padded(count: int) -> int:
 class Plan:
     """A kernel, with the stages and the scratch memory for one shape of input.
 
-    A kernel that works `on_unit_scale`, with white at 1, loses nothing if subnormal numbers count
-    as zero. It is run that way, because they are very slow.
+    For a kernel that works `on_unit_scale`, numbers below 1e-38 are too small to matter. They then
+    count as zero, because such subnormal numbers are very slow.
     """
 
     def __init__(

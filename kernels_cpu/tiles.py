@@ -15,7 +15,7 @@ STRIP_ALIGNMENT = 16
 _NARROWEST_SHARE = 256  # Columns. Narrower runs of memory defeat the hardware's prefetching.
 _SMALLEST_SHARE = 32768  # Pixels. Fewer would be finished before another thread had woken up.
 # With several shares for each thread, a quick thread can take over some of a slow one's work. Each
-# cut repeats some work, so such shares must be several times as tall as the stage's thinnest band.
+# cut repeats some work, so these spare shares must be several times as tall as `Stage.band`.
 _MOST_SHARES_PER_THREAD = 4
 _BANDS_IN_A_SPARE_SHARE = 8
 
@@ -26,7 +26,7 @@ class Stage(NamedTuple):
     rows: int
     columns: int
     strip: int  # The most columns in a tile; a multiple of STRIP_ALIGNMENT, or all of them.
-    band: int = 1  # Below this many rows, a thread would repeat too much work at its edges.
+    band: int = 1  # The rows of the thinnest band that does not repeat too much work at its edges.
     pixels_per_item: int = 1  # How much work one row of one column is.
     most_threads: int = 2**31  # For kernels whose scratch is too large for every thread to have.
 

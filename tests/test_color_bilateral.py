@@ -180,6 +180,14 @@ def test_weights_that_pairs_share_hold_across_strips_and_bands(radius, guided):
     assert_close(call(), call(weights=np.ones(image.shape[:2], bool)), WEIGHTS)
 
 
+@pytest.mark.parametrize("value", [1e37, np.finfo(np.float32).min])
+@pytest.mark.parametrize("radius", [2, 12, 13])
+def test_with_a_guide_huge_values_do_not_overflow(kernels, radius, value):
+    image = np.full((30, 40), value, np.float32)
+    result = lg.color_bilateral(image, 50, 1, guide=photo(30, 40), radius=radius, backend=kernels)
+    np.testing.assert_allclose(result, image, rtol=WEIGHTS)
+
+
 def test_sums_over_a_huge_cell_do_not_drift(kernels):
     image = 0.7 + 0.01 * noise(260, 260)
     call = partial(lg.color_bilateral, image, 300)

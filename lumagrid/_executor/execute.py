@@ -1,4 +1,4 @@
-"""The one way from a public function to a back end."""
+"""The way from a public function to a back end. BGU's fit takes all but the last step of it."""
 
 from collections.abc import Sequence
 from functools import lru_cache

@@ -19,7 +19,7 @@ _Settings = TypeVar("_Settings")
 
 
 class Operand(NamedTuple):
-    """What one array of a call means. `refimpl.backend.Pixels` explains the middle fields."""
+    """What one array of a call means. `Pixels` explains colours, limits and weighted."""
 
     name: str
     axes: Axes
@@ -30,7 +30,7 @@ class Operand(NamedTuple):
     range_name: str = ""  # The argument that sets the limits.
     checked: bool = True  # Whether `check_values` applies to it.
     whole: bool = False  # Whether each tile needs all of it, and not just the same pixels.
-    steps: tuple[int, int] | None = None  # Run get only the rows and columns this far apart.
+    steps: tuple[int, int] | None = None  # Kernels get only the rows and columns this far apart.
 
 
 class Form(NamedTuple):

@@ -1,7 +1,7 @@
 """Operators on Dask arrays: tiles, aligned and with halos, that add up to the whole image's result.
 
 This module is imported only once a Dask array has been seen. In here, arrays have the axes
-(*batch, rows, columns, channels). It keeps to the part of Dask that query planning also has.
+(*batch, rows, columns, channels). It uses only what Dask also has under `array.query-planning`.
 """
 
 from dataclasses import dataclass
@@ -65,7 +65,7 @@ class Tiles:
         grid = (_aligned(rows, halo, layout.alignment), _aligned(columns, halo, layout.alignment))
         tiles = _cut(inputs, tuple(batch), grid, halo)
 
-        # The blur's mode "valid" takes a border off the picture, and so off the outer tiles.
+        # A smaller result, as in the blur's mode "valid", has lost a border from the outer tiles.
         border = (layout.image.axes.height - out.axes.height) // 2
         task = _Task(settings, layout, self._backend, check, grid, border)
         if table is not None:  # As an array of its own, it goes to each worker only once.

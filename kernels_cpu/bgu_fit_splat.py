@@ -2,7 +2,7 @@
 
 from numba import float32, float64, int32
 
-from kernels_cpu.bgu_layout import RADIUS, Job, Scratch
+from kernels_cpu.bgu_fit_layout import RADIUS, Job, Scratch
 from kernels_cpu.bgu_solve import SIZE
 from kernels_cpu.borders import next_run
 from kernels_cpu.common import BGU_LUMA, clamp_unit, clear, luma
