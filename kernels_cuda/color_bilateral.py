@@ -217,11 +217,8 @@ def _average_discs(
 ) -> None:
     (block_x, block_y, n), image = block_position(first), job.image
     x, y = block_x * _ACROSS + thread_index()[0], block_y * _DOWN + thread_index()[1]
-    is_inside, patch, pitch = (
-        x < image.width and y < image.height,
-        shared_floats(),
-        patch_rows * patch_columns,
-    )
+    is_inside = x < image.width and y < image.height
+    patch, pitch = shared_floats(), patch_rows * patch_columns
     pixel = _begin(job, n, min(y, image.height - 1), min(x, image.width - 1), registers(_REGISTERS))
     bottom = min((block_y + 1) * _DOWN + radius, image.height)
     right = min((block_x + 1) * _ACROSS + radius, image.width)
@@ -235,9 +232,8 @@ def _average_discs(
                 patch[i] = (log2(weight) if weight > ZERO else NOTHING) if job.weighted else ZERO
                 read_terms(job, n, top + v, left + u, weight == ZERO, patch + i, pitch)
             cuda.syncthreads()
-            for v in range(
-                max(y - radius, top), min(y + radius + 1, top + rows) if is_inside else 0
-            ):
+            stop = min(y + radius + 1, top + rows) if is_inside else 0
+            for v in range(max(y - radius, top), stop):
                 dy, row = v - y, patch + ((v - top) * columns + x - left)
                 chord = _whole_root(radius * radius - dy * dy)
                 for dx in range(max(-chord, left - x), min(chord + 1, left + columns - x)):

@@ -69,7 +69,7 @@ WORKLOADS = [
     partial(compare, "bilateral", noise(21, 139, 4, "uint8")),
     partial(compare, "bilateral", noise(45, 70, 1), sigma_spatial=35, sigma_color=0.015),
     partial(compare, "color", noise(19, 43)),
-    partial(compare, "color-joint", noise(19, 43), radius=40),
+    partial(compare, "color-joint", noise(23, 47), radius=40),  # This takes several patches.
     partial(compare, "color-bins", noise(19, 43)),
     partial(compare, "upsample-holes", noise(19, 43)),
     partial(compare, "laplacian", noise(517, 530, 3, "uint16")),
