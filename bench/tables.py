@@ -14,7 +14,7 @@ import numba
 import numpy as np
 
 from bench.operators import OPERATORS
-from bench.rivals import RIVALS
+from bench.rivals import RIVALS, everyday_races
 from bench.timing import Call, against_first, in_turns, one_turn, peak_bytes
 from bench.workloads import FORTY_MEGAPIXELS, HEADLINE, HEADLINE_SIZE, copy_of, workload
 from kernels_cpu import team
@@ -51,6 +51,15 @@ def _with_threads(threads: int, call: Call) -> None:
     numba.set_num_threads(threads)
     call()
     numba.set_num_threads(before)
+
+
+def everyday() -> Table:
+    """Common calls on a 1080p photograph. Each allocates its result, as people write it."""
+    yield "Call", "ms", "Rival", "ms", "Its time / ours"
+    for name, ours, rival_name, rival in everyday_races():
+        times = in_turns([partial(one_turn, call) for call in (ours, rival)], rounds=7)
+        (own, theirs), ratio = 1000 * np.median(times, axis=0), against_first(times)[1]
+        yield name, f"{own:.1f}", rival_name, f"{theirs:.1f}", f"{ratio:.2f}"
 
 
 def floors() -> Table:
@@ -143,7 +152,9 @@ def startup() -> Table:
         yield name, f"{warm:.1f}", f"{cold:.0f}", f"{np.median(times[:, 2]):.0f}"
 
 
-TABLES: dict[str, Callable[[], Table]] = {f.__name__: f for f in (floors, cliffs, costs, startup)}
+TABLES: dict[str, Callable[[], Table]] = {
+    f.__name__: f for f in (everyday, floors, cliffs, costs, startup)
+}
 
 
 def main() -> None:

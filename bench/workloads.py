@@ -52,9 +52,7 @@ def workload(
     form = (channels or native_channels, dtype or native_type)
     image = noise(*size, *form) if noisy else picture(size, *form)
     operator = OPERATORS[name]
-    if "source" in operator.arrays(image[:1, :1]):
-        operator = operator.with_arrays(operator.arrays(image, shrink=(ratio, ratio)))
-    if name == "upsample":
+    if "source" in operator.arrays(image[:1, :1]) or name == "upsample":
         operator = operator.with_arrays(operator.arrays(image, shrink=(ratio, ratio)))
     call = operator.bind(image, layout, **options)
     return partial(call, out=call())

@@ -1,10 +1,8 @@
 """Draw the manual's pictures from its own examples and figures: `python -m docs.draw`."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 
 import lumagrid as lg
@@ -53,25 +51,6 @@ def draw_picture(picture: str) -> None:
     lg.write(PICTURES / f"{picture}.jpg", convert(np.hstack(panels[:-1]), "uint8"))
 
 
-def draw_chart() -> None:
-    """The first table of the performance page: its labels, and its two columns of ratios."""
-    text = (ROOT / "docs" / "performance.md").read_text(encoding="utf-8")
-    rows = re.findall(r"^\| ([^|]+) \|.*?\*\*([\d.]+)×\*\*.*?\*\*([\d.]+)×\*\*", text, re.MULTILINE)
-    labels, *series = zip(*rows, strict=True)
-    figure, axes = plt.subplots(figsize=(8, 3.6), layout="constrained")
-    for shift, name, ratios in zip((-0.2, 0.2), ("AVX-512", "AVX2"), series, strict=True):
-        bars = axes.barh(np.arange(len(rows)) + shift, np.float64(ratios), 0.38, label=name)
-        axes.bar_label(bars, fmt="%.1f×", padding=3)
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_yticks(range(len(rows)), labels)
-    axes.set_xlabel("Their time / lumagrid's time")
-    axes.invert_yaxis()
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="lower right")
-    figure.savefig(PICTURES / "speed.png", dpi=100)
-
-
 if __name__ == "__main__":
     for each in _PANELS:
         draw_picture(each)
-    draw_chart()
