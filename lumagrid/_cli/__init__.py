@@ -1,6 +1,7 @@
 """The `lumagrid` command."""
 
 import logging
+import os
 import warnings
 from collections.abc import Sequence
 
@@ -10,6 +11,7 @@ import lumagrid as lg
 from lumagrid._cli import demo, filters, machine, messages, normalize
 
 _INTERRUPTED = 130  # As shells report it.
+_SPARE_BLOCKS = 6  # Of 16 MiB: enough to read one photograph of 12 megapixels and write another.
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -25,6 +27,8 @@ for each in (*filters.COMMANDS, normalize.normalize, demo.demo, machine.info, ma
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, with each error and warning as one line, and return its exit status."""
     messages.print_in_any_encoding()
+    # Pillow would hand its memory back after each file, and wait for fresh pages for the next.
+    os.environ.setdefault("PILLOW_BLOCKS_MAX", str(_SPARE_BLOCKS))
     for library in ("tifffile", "imagecodecs"):  # They log the damage that we then report.
         logging.getLogger(library).setLevel(logging.CRITICAL)
     with warnings.catch_warnings():

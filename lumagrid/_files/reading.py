@@ -1,5 +1,6 @@
 """From a file to a `Picture`."""
 
+import itertools
 import os
 from typing import Literal
 
@@ -22,6 +23,7 @@ _ORIENTATIONS = {
     7: (True, (1, 2)),
     8: (True, (1,)),
 }
+_TILE = 256  # The side of the squares in which a picture is turned.
 # What often hides behind the wrong suffix, as after a download.
 _IMPOSTORS = {b"GIF8": "gif", b"BM": "bmp", b"8BPS": "psd", b"%PDF": "pdf", b"\xff\x0a": "jxl"}
 _UNLIKE_PAGES = "its pages, parts or frames are not all of one size and kind"
@@ -153,6 +155,15 @@ def _is_linear(decoded: Decoded, profile: bytes | None) -> bool:
 
 
 def _upright(pages: np.ndarray, orientation: int) -> np.ndarray:
-    swapped, reversed_axes = _ORIENTATIONS.get(orientation, (False, ()))
+    if orientation not in _ORIENTATIONS:
+        return np.require(pages, requirements=["C", "W"])
+    swapped, reversed_axes = _ORIENTATIONS[orientation]
     turned = np.flip(pages.swapaxes(1, 2) if swapped else pages, reversed_axes)
-    return np.require(turned, requirements=["C", "W"])
+    # NumPy would loop over one pixel's channels at a time, and miss the cache at every pixel.
+    upright = np.empty(turned.shape, turned.dtype)
+    count, height, width, channels = turned.shape
+    rows, columns = range(0, height, _TILE), range(0, width, _TILE)
+    for page, top, left, channel in itertools.product(range(count), rows, columns, range(channels)):
+        tile = page, slice(top, top + _TILE), slice(left, left + _TILE), channel
+        upright[tile] = turned[tile]
+    return upright

@@ -15,6 +15,7 @@ from PIL import Image
 
 import lumagrid as lg
 from bench.images import noise
+from tests import processes
 from tests.files.others import encoded, load, sample, save
 
 
@@ -232,3 +233,17 @@ def test_ctrl_c_leaves_only_whole_files():
     for name in listing("out"):
         assert not name.startswith(".")
         assert_array_equal(load(f"out/{name}"), pixels)
+
+
+def test_pillows_memory_is_used_again_for_the_next_file(monkeypatch):
+    monkeypatch.delenv("PILLOW_BLOCKS_MAX", raising=False)
+    for name in "abc":
+        save(f"in/{name}.jpg", sample())
+    line = ["blur", os.path.abspath("in"), "-o", os.path.abspath("out"), "--backend=reference"]
+    code = f"""
+        from lumagrid._cli import main
+        assert main({line}) == 0
+        from PIL import Image
+        assert Image.core.get_stats()["reused_blocks"]
+    """
+    processes.run(code)

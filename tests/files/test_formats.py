@@ -12,6 +12,7 @@ from PIL import ExifTags, Image, ImageOps
 from PIL.TiffImagePlugin import IFDRational
 
 import lumagrid as lg
+from bench.images import noise
 from tests.files.others import SRGB_PROFILE, load, sample, save, srgb
 
 Tag = ExifTags.Base
@@ -216,3 +217,13 @@ def test_names_are_taken_literally(copy, name):
     assert_array_equal(load(f"{name}.d/{name}"), sample())
     copy(name, render := f"{name}.d/{name}.exr")
     assert_allclose(srgb(lg.read(render).pixels), sample() / 255, atol=1e-5)
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_large_stacks_are_turned_without_seams(orientation):
+    pages = noise(2 * 300, 530, 3, "uint8").reshape(2, 300, 530, 3)
+    tifffile.imwrite("in.tif", pages, extratags=[(Tag.Orientation, "H", 1, orientation)])
+    for page, stored in zip(lg.read("in.tif", pages="all").pixels, pages, strict=True):
+        image = Image.fromarray(stored)
+        image.getexif()[Tag.Orientation] = orientation
+        assert_array_equal(page, ImageOps.exif_transpose(image), strict=True)

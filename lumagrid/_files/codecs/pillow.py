@@ -13,6 +13,7 @@ from PIL import Image, ImageFile
 from lumagrid._files.codecs import Decoded, Draft, require_within_limit
 from lumagrid._files.metadata.packing import Packer
 
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _BAND_BYTES = 2**18  # Rows are copied out in bands that stay in the cache.
 
 
@@ -46,7 +47,10 @@ def metadata_options(draft: Draft) -> dict[str, bytes]:
 
 
 def save(path: Path, pixels: np.ndarray, format_name: str, **options: Any) -> None:
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+    height, width, channels = pixels.shape
+    # `Image.fromarray` would first fill the image with black.
+    image = Image.new(_MODES[channels], (width, height), None)
+    image.frombytes(np.ascontiguousarray(pixels).data)
     # Given a real file, Pillow would overlook a disk that fills up during its last block.
     image.save(encoded := io.BytesIO(), format_name, **options)
     path.write_bytes(encoded.getbuffer())
