@@ -50,6 +50,10 @@ def shown(picture: Picture) -> tuple[Picture, np.ndarray]:
     return _with_pixels(picture, colours), alpha
 
 
+def copy_of_first_page(picture: Picture) -> Picture:
+    return _with_pixels(picture, pages_of(picture)[0].copy())
+
+
 def _with_pixels(picture: Picture, pixels: np.ndarray) -> Picture:
     return replace(picture, pixels=pixels, _storage=picture._storage._replace(batch=()))
 
@@ -65,12 +69,16 @@ def product(*weights: np.ndarray | None) -> np.ndarray | None:
 
 
 def apply(edit: Edit, picture: Picture, destination: Format) -> Picture:
-    """The picture with every page edited, and with an axis of channels even if it is grey."""
+    """The picture with every page edited, and with an axis of channels even if it is grey.
+
+    To save a copy of a stack, its pages may be overwritten with their results.
+    """
     pages, channels, batch = pages_of(picture), meanings(picture), picture._storage.batch
     result = _edit_page(edit, _with_pixels(picture, pages[0]), channels, destination)
     pixels = result.pixels[None]
     if len(pages) > 1:
-        pixels = np.empty((len(pages), *result.pixels.shape), result.pixels.dtype)
+        shape, dtype = (len(pages), *result.pixels.shape), result.pixels.dtype
+        pixels = pages if (pages.shape, pages.dtype) == (shape, dtype) else np.empty(shape, dtype)
         pixels[0] = result.pixels
         for page, edited in zip(pages[1:], pixels[1:], strict=True):
             edited[...] = _edit_page(

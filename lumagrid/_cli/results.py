@@ -64,6 +64,7 @@ def _finish(job: Job, edit: Edit, before: lg.Picture, quality: int | None) -> No
         writing.require_whole(job.result, before._storage.losses)
     if layers.meanings(before).bands and not edit.reaches_bands:
         say("warning", f"{job.source}: its further bands were left as they are")
+    original = layers.copy_of_first_page(before) if job.comparison else before
     after = layers.apply(edit, before, format_of(job.result))
     stored = _encoded_for(job.result, after)
     quality = quality if _takes_quality(job.result) else None
@@ -73,7 +74,7 @@ def _finish(job: Job, edit: Edit, before: lg.Picture, quality: int | None) -> No
     else:
         lg.write(job.result, stored.pixels, like=stored, quality=quality, channel_axis=-1)
     if job.comparison:
-        write_comparison(job.comparison, before, after)
+        write_comparison(job.comparison, original, after)
 
 
 def _encoded_for(path: Path, picture: lg.Picture) -> lg.Picture:

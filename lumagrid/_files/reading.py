@@ -2,6 +2,8 @@
 
 import itertools
 import os
+from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -115,11 +117,11 @@ def _describe(decoded: Decoded, kind: Format, every_page: bool) -> Picture:
         )
     if decoded.cmyk:
         losses.append("CMYK became RGB without its profile: for true colours, export it as RGB")
-        pixels, profile = from_ink(pixels), None
+        pixels, profile = _page_by_page(from_ink, pixels), None
     channels = decoded.channels or Channels.usual(pixels.shape[-1])
     premultiplied = decoded.premultiplied and channels.alpha is not None
     if premultiplied:
-        pixels = np.stack([unpremultiply(page, channels) for page in pixels])
+        pixels = _page_by_page(partial(unpremultiply, channels=channels), pixels)
     pixels = _upright(pixels, found.orientation)
     batch = (decoded.batch or (len(pixels),)) if every_page else ()
     _, height, width, count = pixels.shape
@@ -146,6 +148,18 @@ def _describe(decoded: Decoded, kind: Format, every_page: bool) -> Picture:
             left_behind=tuple(dict.fromkeys(found.left_behind)),
         ),
     )
+
+
+def _page_by_page(convert: Callable[[np.ndarray], np.ndarray], pages: np.ndarray) -> np.ndarray:
+    """Conversions work in floats, which for a whole stack would take many times its memory."""
+    first = convert(pages[0])
+    result = np.empty((len(pages), *first.shape), first.dtype)
+    for index, page in enumerate(pages):
+        converted = convert(page) if index else first
+        # Any page of half floats may turn out to need more room.
+        result = result.astype(np.promote_types(result.dtype, converted.dtype), copy=False)
+        result[index] = converted
+    return result
 
 
 def _is_linear(decoded: Decoded, profile: bytes | None) -> bool:

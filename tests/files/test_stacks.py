@@ -13,7 +13,7 @@ from PIL import Image, ImageSequence
 
 import lumagrid as lg
 from bench.images import noise
-from tests.files.others import encoded, load, planes, sample, save, save_exr
+from tests.files.others import difference, encoded, load, planes, sample, save, save_exr
 
 HYPERSTACK = planes(12).reshape(2, 3, 2, 24, 36)
 
@@ -280,3 +280,42 @@ def test_a_thousand_planes_take_under_three_copies(run):
         tracemalloc.stop()
     assert peak < 3 * stack.nbytes
     assert_array_equal(load("out.tif"), lg.box_blur(stack, channel_axis=None))
+
+
+@pytest.mark.parametrize(
+    ("files", "options"),
+    [
+        (1, {"photometric": "separated"}),
+        (1, {"photometric": "rgb", "extrasamples": ["assocalpha"]}),
+        (3, {"photometric": "rgb", "extrasamples": ["unspecified"]}),
+    ],
+    ids=["cmyk", "premultiplied", "folder"],
+)
+def test_other_stacks_take_under_three_copies(run, files, options):
+    stack = noise(100 * 128, 128, 4, "uint8").reshape(100, 128, 128, 4)
+    Path("in").mkdir()
+    for index in range(files):
+        tifffile.imwrite(f"in/{index}.tif", stack, **options)
+    tifffile.imwrite("small.tif", stack[:2], **options)
+    run("blur small.tif -o warm.tif")
+    tracemalloc.start()
+    try:
+        assert run("blur in -o out").status == 0
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 3 * stack.nbytes
+
+
+def test_a_later_page_may_outgrow_half_floats():
+    pages = np.ones((2, 4, 4, 4), np.float16)
+    pages[1] = 1024, 1024, 1024, 1 / 1024
+    tifffile.imwrite("in.tif", pages, photometric="rgb", extrasamples=["assocalpha"])
+    assert_array_equal(lg.read("in.tif", pages="all").pixels[:, 0, 0, 0], [1, 2**20])
+
+
+def test_a_stack_is_compared_with_its_first_plane_as_it_was(run):
+    stack = noise(5 * 32, 32, 1, "uint8").reshape(5, 32, 32)
+    tifffile.imwrite("in.tif", stack)
+    assert run("blur in.tif -o out.tif --size 9 --compare").status == 0
+    assert difference(load("out-compare.jpg")[:, :32, 1], stack[0]) < 3
