@@ -27,7 +27,15 @@ _ORIENTATIONS = {
 }
 _TILE = 256  # The side of the squares in which a picture is turned.
 # What often hides behind the wrong suffix, as after a download.
-_IMPOSTORS = {b"GIF8": "gif", b"BM": "bmp", b"8BPS": "psd", b"%PDF": "pdf", b"\xff\x0a": "jxl"}
+_IMPOSTORS = {
+    b"GIF8": "gif",
+    b"BM": "bmp",
+    b"8BPS": "psd",
+    b"%PDF": "pdf",
+    b"\xff\x0a": "jxl",
+    b"\0\0\0\x0cJXL ": "jxl",
+    b"\0\0\0\x0cjP  ": "jp2",
+}
 _UNLIKE_PAGES = "its pages, parts or frames are not all of one size and kind"
 
 

@@ -41,6 +41,9 @@ def test_unsupported_files_name_the_cause():
         {"type": OpenEXR.deepscanline, "compression": OpenEXR.ZIPS_COMPRESSION}, {"Z": samples}
     ).write("deep.exr")
     causes |= {"deep.jpg": "12-bit", "deep.exr": "deep image"}
+    imagecodecs.imwrite("boxed.jpg", sample(), codec="jpegxl", usecontainer=True)
+    save("wavelets.jpg", sample(), format="jpeg2000")
+    causes |= {"boxed.jpg": "really a jxl", "wavelets.jpg": "really a jp2"}
     for name, cause in causes.items():
         with pytest.raises(ValueError, match=f"cannot read {name}: .*{cause}"):
             lg.read(name)

@@ -140,6 +140,32 @@ def test_a_description_that_another_program_left_stale(copy, count, compression)
         assert tiff.imagej_metadata["unit"] == "um"
 
 
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize(
+    "description",
+    ['{"shape": [2, 3, 24, 36]}', '{"shape": [24, 36]} oiio:SHA-1=A141EB18', "shape=(40, 24, 36)"],
+)
+def test_a_shape_that_another_program_left_stale(copy, description, count):
+    save_frames("in.tif", planes(count), description=description)
+    copy("in.tif", "out.tif")
+    assert_array_equal(load("out.tif"), planes(count).squeeze(), strict=True)
+
+
+@pytest.mark.parametrize("caption", ["shape=(round) cells", '{"shape": "round"}'])
+def test_a_caption_is_not_taken_for_a_shape(copy, caption):
+    save("in.tif", sample(), description=caption)
+    assert copy("in.tif", "out.tif") == ""
+    with Image.open("out.tif") as result:
+        assert_array_equal(result, sample())
+        assert result.tag_v2[270] == caption
+
+
+def test_a_texture_that_was_made_of_an_imagej_file(copy):
+    save_frames("in.tif", [sample(), sample()[::2, ::2]], description="ImageJ=1.54f\n")
+    assert "only the first 1" in copy("in.tif", "out.tif")
+    assert_array_equal(load("out.tif"), sample())
+
+
 def test_tifffiles_own_notes_are_kept(copy):
     tifffile.imwrite(
         "in.tif", HYPERSTACK, description="Cells", metadata={"axes": "TZCYX", "dye": "DAPI"}

@@ -21,7 +21,8 @@ IMAGEJ, OME, SHAPED = "ImageJ", "OME", "tifffile"
 _PADDING = 1024  # Bytes that a writer may leave after the pixels.
 _OME_TYPES = {"float32": "float", "float64": "double"}
 _IMAGEJ_AXES = re.compile(rb"^(images|channels|slices|frames|hyperstack|mode|order)=.*\n?", re.M)
-_SHAPE_NOTE = re.compile(r'\{"shape":|shape=\(|ImageJ=|SCIFIO=|.*OME>\s*$', re.DOTALL)
+_EARLY_SHAPE = re.compile(r"shape=\([\d, ]+\)")
+_SHAPE_NOTE = re.compile(r'\{"shape": ?\[|shape=\(\d|ImageJ=|SCIFIO=|.*OME>\s*$', re.DOTALL)
 
 
 def describe(tiff: Any, found: Gathered, as_stored: bool) -> Stack | None:
@@ -75,11 +76,24 @@ def pages_in_run(tiff: Any) -> int:
 
 
 def distrust_stale_axes(tiff: Any) -> None:
-    """Go by the pages themselves if ImageJ's description counts others."""
-    if tiff.is_imagej and tiff.imagej_metadata.get("images", 1) > max(
-        len(tiff.pages), pages_in_run(tiff)
+    """Go by the pages themselves if the description was written for others."""
+    first, pages = tiff.pages.first, max(len(tiff.pages), pages_in_run(tiff))
+    if tiff.is_imagej and (
+        tiff.imagej_metadata.get("images", 1) > pages or tiff.pages[-1].shape != first.shape
     ):
         tiff.is_imagej = False
+    if tiff.is_shaped and not _shape_may_be_true(first.shaped_description, pages * first.size):
+        tiff.is_shaped = False
+
+
+def _shape_may_be_true(description: str, samples: int) -> bool:
+    notes = _notes(description)
+    early = _EARLY_SHAPE.fullmatch(description)
+    shape = list(map(int, re.findall(r"\d+", description))) if early else notes.get("shape")
+    if not (isinstance(shape, list) and all(isinstance(side, int) for side in shape)):
+        return False
+    # A series without directories for its later pages cannot be counted by them.
+    return bool(notes.get("truncated")) or math.prod(shape) <= samples
 
 
 def _images(document: Any) -> list[Any]:
