@@ -164,19 +164,20 @@ def _splat_block(
                 in_bin = where_equal(load(scratch.bins + y * LANES), z, -1, 0)
                 sums += bitcast(bitcast(load(values + y * job.row_pitch), int32) & in_bin, float32)
                 counts -= in_bin
-            _add_to_nodes(scratch, block, sums, counts_plane + (1 + channel) * grid.nodes)
+            _add_to_nodes(job, scratch, block, sums, counts_plane + (1 + channel) * grid.nodes)
             if channel == 0:
-                _add_to_nodes(scratch, block, convert(counts, float32), counts_plane)
+                _add_to_nodes(job, scratch, block, convert(counts, float32), counts_plane)
 
 
 @inline
-def _add_to_nodes(scratch: Scratch, block: Block, sums: Vector, nodes: Floats) -> None:
+def _add_to_nodes(job: Job, scratch: Scratch, block: Block, sums: Vector, nodes: Floats) -> None:
     """Add up the lanes of each cell, and add the totals to a plane's nodes.
 
     With several cells, each lane takes in the lane 1, 2, 4, ... to its right, if that is in the
     same cell. A cell's first lane then holds its total.
     """
-    if block.cells == 1:
+    # A narrow cell that is left over at a tile's end must be summed in the others' order.
+    if 2 * job.cell > LANES:
         in_cell = where_less(convert(iota(), float32), block.columns, sums, 0)
         nodes[0] += total(in_cell) * float32(block.repeats)
         return
