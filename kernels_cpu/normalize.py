@@ -65,8 +65,7 @@ class Scratch(NamedTuple):
 
 
 def run(settings: "Normalization", call: Call[np.ndarray]) -> int:
-    image, out, mean, std = call.image.array, call.out.array, settings.mean, settings.std
-    input_scale = settings.scale_of(image.dtype)
+    image, out = call.image.array, call.out.array
     if image.flags.c_contiguous and out.flags.c_contiguous:
         image, out = image.reshape(1, 1, -1, 3), out.reshape(1, 1, -1, out.shape[3])
     # The kernels use the same arithmetic, so that the layout does not change the result.
@@ -79,14 +78,21 @@ def run(settings: "Normalization", call: Call[np.ndarray]) -> int:
         kernel = _planar
     plan = _plan(kernel, image.shape[:3], image.dtype.char, out.dtype.char, out.shape[3])
     direct = kernel is not _through_planes
+    mean, gain, input_scale = _terms(settings, image.dtype)
     job = Job(
         image=in_place(image) if direct else reading(Pixels(image)),
         out=in_place(out) if direct else writing(Pixels(out)),
-        mean=Triple._make(mean),
-        gain=Triple(red=1 / std[0], green=1 / std[1], blue=1 / std[2]),
+        mean=mean,
+        gain=gain,
         input_scale=input_scale,
     )
     return plan.run(job)
+
+
+@lru_cache(maxsize=64)
+def _terms(settings: "Normalization", dtype: np.dtype) -> tuple[Triple, Triple, float]:
+    gains = (1 / std for std in settings.std)
+    return Triple(*settings.mean), Triple(*gains), settings.scale_of(dtype)
 
 
 @lru_cache(maxsize=64)

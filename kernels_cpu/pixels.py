@@ -5,7 +5,9 @@ and number of interleaved channels, moves a row between those planes and the use
 reached by its address, so one compiled kernel serves every type and layout.
 """
 
-from functools import lru_cache
+from ctypes import c_size_t
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -18,17 +20,23 @@ from refimpl.backend import TYPE_RANGES, UNIT, Pixels, Range, opaque
 _MOST_INTERLEAVED = 4  # More channels than this are converted one by one.
 
 Shape = tuple[int, ...]
+Fields = tuple[Any, ...]  # All of an `Image` but its address, which comes first.
+
+_DATA_OFFSET = object.__basicsize__  # In NumPy's C interface, `data` follows the object's header.
+_word_at = c_size_t.from_address
+_image = partial(tuple.__new__, Image)  # As `Image._make`, but without a call of Python code.
 
 
 def address(array: np.ndarray) -> int:
-    return int(array.ctypes.data)
+    """The same as `array.ctypes.data`, which would take a seventh of a small call's time."""
+    return _word_at(id(array) + _DATA_OFFSET).value
 
 
 def reading(pixels: Pixels[np.ndarray]) -> Image:
     """An input, for `read_row`."""
     array = pixels.array
-    form = _input(array.dtype, array.shape, array.strides, *pixels[1:4])
-    return Image._make((address(array), *form[1:]))
+    fields = _input(array.dtype, array.shape, array.strides, *pixels[1:4])
+    return _image((address(array), *fields))
 
 
 def writing(
@@ -37,18 +45,18 @@ def writing(
     """A result, for `write_row`. Its alpha is on the scale of `alpha_from`, if that is given."""
     array = pixels.array
     alpha_type = array.dtype if alpha_from is None else alpha_from.dtype
-    form = _result(array.dtype, array.shape, array.strides, *pixels[1:3], clip, alpha_type)
-    return Image._make((address(array), *form[1:]))
+    fields = _result(array.dtype, array.shape, array.strides, *pixels[1:3], clip, alpha_type)
+    return _image((address(array), *fields))
 
 
 def in_place(array: np.ndarray) -> Image:
     """For kernels that reach the pixels themselves, with no converter."""
-    return Image._make((address(array), *_layout(array.shape, array.strides)[1:]))
+    return _image((address(array), *_unconverted(array.shape, array.strides)))
 
 
 def is_interleaved(array: np.ndarray) -> bool:
     """Whether each row is one unbroken run of pixels."""
-    return _is_interleaved(array.shape, array.strides, array.itemsize)
+    return array.flags.c_contiguous or _is_interleaved(array.shape, array.strides, array.itemsize)
 
 
 def restore_alpha(images: np.ndarray, out: np.ndarray, colours: int) -> None:
@@ -82,8 +90,6 @@ def write_row(
     call(images.converter, (images, row_address(images, index, y), left, count, planes, pitch))
 
 
-# The next three make all of an `Image` but its address, and are cached to keep small calls quick.
-@lru_cache(maxsize=256)
 def _layout(shape: Shape, strides: Shape) -> Image:
     return Image(
         address=0,
@@ -97,10 +103,16 @@ def _layout(shape: Shape, strides: Shape) -> Image:
     )
 
 
+# The next three are cached to keep small calls quick.
+@lru_cache(maxsize=256)
+def _unconverted(shape: Shape, strides: Shape) -> Fields:
+    return _layout(shape, strides)[1:]
+
+
 @lru_cache(maxsize=256)
 def _input(
     dtype: np.dtype, shape: Shape, strides: Shape, colours: int, limits: Range, fault: int
-) -> Image:
+) -> Fields:
     return _layout(shape, strides)._replace(
         converter=reader(dtype.char, _group(dtype, shape, strides)),
         colours=colours,
@@ -108,7 +120,7 @@ def _input(
         low=limits[0],
         span=limits[1] - limits[0],
         inverse_span=1 / (limits[1] - limits[0]),
-    )
+    )[1:]
 
 
 @lru_cache(maxsize=256)
@@ -120,7 +132,7 @@ def _result(
     limits: Range,
     clip: bool,
     alpha_type: np.dtype,
-) -> Image:
+) -> Fields:
     return _layout(shape, strides)._replace(
         converter=writer(dtype.char, _group(dtype, shape, strides)),
         colours=colours,
@@ -128,7 +140,7 @@ def _result(
         low=limits[0],
         span=limits[1] - limits[0],
         alpha_scale=opaque(dtype) / opaque(alpha_type),
-    )
+    )[1:]
 
 
 def _cannot_leave(dtype: np.dtype, limits: Range) -> bool:

@@ -12,6 +12,7 @@ import lumagrid as lg
 from bench.images import photo
 from kernels_cpu import runtime, team
 from kernels_cpu.crowding import Crowding
+from kernels_cpu.pixels import address
 from kernels_cpu.tiles import STRIP_ALIGNMENT, Share, Stage, share_out
 from tests.processes import ROOT, run
 
@@ -132,6 +133,12 @@ def test_disabling_the_jit_gives_an_error_with_the_fix():
             assert not function(image, backend="reference").any()
     """
     assert run(code, NUMBA_DISABLE_JIT=1).count("NUMBA_DISABLE_JIT is set: unset") == 4
+
+
+def test_the_quick_address_is_numpys_own():
+    whole = np.zeros((5, 6, 3), np.uint16)
+    views = [whole, whole[::-1, 2:, 1], whole.view(np.ma.MaskedArray), np.frombuffer(b"ab", "u1")]
+    assert [address(each) for each in views] == [each.ctypes.data for each in views]
 
 
 def test_one_module_uses_numbas_private_parts():

@@ -10,21 +10,19 @@ _DLPACK_CUDA = (2, 13)  # DLPack's numbers for memory on an NVIDIA GPU, and for 
 
 def is_instance(array: Any, module: str, name: str) -> bool:
     """`isinstance` for a class of another library, which is not imported just to ask."""
-    return type(array) is not np.ndarray and isinstance(
-        array, getattr(sys.modules.get(module), name, ())
-    )
+    return isinstance(array, getattr(sys.modules.get(module), name, ()))
 
 
 def is_tensor(array: Any) -> bool:
-    return is_instance(array, "torch", "Tensor")
+    return type(array) is not np.ndarray and is_instance(array, "torch", "Tensor")
 
 
 def is_lazy(array: Any) -> bool:
-    return is_instance(array, "dask.array", "Array")
+    return type(array) is not np.ndarray and is_instance(array, "dask.array", "Array")
 
 
 def is_labelled(array: Any) -> bool:
-    return is_instance(array, "xarray", "DataArray")
+    return type(array) is not np.ndarray and is_instance(array, "xarray", "DataArray")
 
 
 def on_device(array: Any) -> bool:

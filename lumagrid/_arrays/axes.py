@@ -27,7 +27,7 @@ class Axes(NamedTuple):
 
     def stack(self, array: Any) -> Any:
         """The array as (images, height, width, channels); a view if `stacks_in_place`."""
-        return self.channels_last(array).reshape(self.stack_shape)
+        return (array.transpose(self.order) if self.order else array).reshape(self.stack_shape)
 
     def stacks_in_place(self, array: Any) -> bool:
         """Whether the batch axes merge into one without a copy."""

@@ -1,5 +1,6 @@
 """Arrays in main memory, where the CPU kernels and the reference run."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,11 @@ _MODES_WITHOUT_LIGHT = ("P", "PA", "CMYK")  # Pillow's modes that hold indices o
 _MODES_OF_OTHER_COLOURS = ("YCbCr", "LAB", "HSV")
 
 
+@cache
+def _kernels(backend: str, operator: str) -> Any:
+    return load(f"{_PACKAGES[backend]}.{operator}")
+
+
 class Host:
     """A *place*: a back end, and the memory that it works in.
 
@@ -28,7 +34,7 @@ class Host:
 
     def kernels(self, operator: str) -> Run[Any, Any]:
         """The way into this back end's kernels for an operator."""
-        return load(f"{_PACKAGES[self.backend]}.{operator}").run
+        return _kernels(self.backend, operator).run
 
     def take(self, name: str, array: Any) -> Any:
         """An argument as this place's own kind of array, with a supported type."""

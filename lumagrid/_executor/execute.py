@@ -62,6 +62,8 @@ def execute(
 
 def choose_place(backend: str, image: Any) -> Host:
     """The place that `backend` names; for "auto", the one where the image lives."""
+    if type(image) is np.ndarray and type(backend) is str and backend == "auto":
+        return _CPU
     _checks.choice("backend", backend, BACKENDS)
     if backend == "cuda" or (backend == "auto" and on_device(image)):
         place: Host = load("lumagrid._arrays.cuda").Device(image)
@@ -73,13 +75,15 @@ def take_inputs(
     place: Any, settings: Settings, inputs: Sequence[Any], channel_axis: Any
 ) -> tuple[list[Any], Layout]:
     """The inputs as the place's own kind of array, and what they mean."""
-    arrays = [place.take(settings.INPUTS[0], inputs[0])]
-    for name, each in zip(settings.INPUTS[1:], inputs[1:], strict=True):
-        if each is inputs[0]:  # An image that is its own companion is converted or uploaded once.
-            arrays.append(arrays[0])
-        else:
-            arrays.append(None if each is None else place.take(name, each))
-    forms = [None if each is None else (each.shape, each.dtype) for each in arrays]
+    image = place.take(settings.INPUTS[0], inputs[0])
+    arrays = [image]
+    forms: list[Any] = [(image.shape, image.dtype)]
+    for index in range(1, len(inputs)):
+        each = inputs[index]
+        if each is not None:  # An image that is its own companion is converted or uploaded once.
+            each = image if each is inputs[0] else place.take(settings.INPUTS[index], each)
+        arrays.append(each)
+        forms.append(None if each is None else (each.shape, each.dtype))
     return arrays, _layout(settings, check_channel_axis(channel_axis), *forms)
 
 

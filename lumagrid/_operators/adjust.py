@@ -88,7 +88,7 @@ def adjust(
         _checks.number("clarity", clarity, -1, 1),
     )
     settings = Adjustment(value_range=_checks.value_range("value_range", value_range))
-    common = Common(channel_axis=channel_axis, out=out, backend=backend, check_values=check_values)
+    common = Common(channel_axis, out, backend, check_values)
     return execute(settings, common, image, table=table)
 
 

@@ -110,7 +110,7 @@ def bgu_apply(
     if not isinstance(model, BGUModel):
         raise TypeError(f"model must be a BGUModel from bgu_fit, not {type(model).__name__}")
     settings, maps = _slice_of(model, _checks.value_range("value_range", value_range), clip, dtype)
-    common = Common(channel_axis=channel_axis, out=out, backend=backend, check_values=check_values)
+    common = Common(channel_axis, out, backend, check_values)
     return execute(settings, common, image, maps)
 
 
@@ -145,7 +145,7 @@ def bgu_upsample(
     place = choose_place(backend, source if lazy else pixels)
     fitted = fit(place, fitting, (source, target, weights), channel_axis, check_values)
     settings, maps = _slice_of(fitted, fitting.value_range, clip, dtype)
-    common = Common(channel_axis=channel_axis, out=out, backend=backend, check_values=check_values)
+    common = Common(channel_axis, out, backend, check_values)
     return execute(settings, common, image, place.to_host(maps) if lazy else maps, place=place)
 
 

@@ -92,7 +92,7 @@ def bilateral_filter(
         value_range=_checks.value_range("value_range", value_range),
         guide_range=_checks.value_range("guide_range", guide_range),
     )
-    common = Common(channel_axis=channel_axis, out=out, backend=backend, check_values=check_values)
+    common = Common(channel_axis, out, backend, check_values)
     return execute(settings, common, image, guide)
 
 

@@ -1,6 +1,7 @@
 """The box blur."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,6 +41,9 @@ class Blur(Settings):
         channels = None if axes.channel_axis is None else axes.channels
         result = axes.resized(axes.height - lost, axes.width - lost, channels)
         return Layout(image=image.numbers(axes), out=image.numbers(result), halo=size // 2)
+
+
+_blur = lru_cache(maxsize=64)(Blur)  # A frozen value is slow to make, for so quick an operator.
 
 
 @untraced
@@ -84,13 +88,9 @@ def box_blur(
     size = _checks.whole("size", size, 1, MAX_SIZE)
     if size % 2 == 0:
         raise ValueError(f"size must be odd to have a centre: use {size - 1} or {size + 1}")
-    settings = Blur(
-        size=size,
-        mode=_checks.choice("mode", mode, MODES),
-        arithmetic=_checks.choice("arithmetic", arithmetic, ARITHMETICS),
-    )
-    common = Common(channel_axis=channel_axis, out=out, backend=backend)
-    return execute(settings, common, image)
+    mode = _checks.choice("mode", mode, MODES)
+    arithmetic = _checks.choice("arithmetic", arithmetic, ARITHMETICS)
+    return execute(_blur(size, mode, arithmetic), Common(channel_axis, out, backend), image)
 
 
 if TYPE_CHECKING:

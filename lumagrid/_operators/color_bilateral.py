@@ -146,7 +146,7 @@ def color_bilateral(
         value_range=_checks.value_range("value_range", value_range),
         guide_range=_checks.value_range("guide_range", guide_range),
     )
-    common = Common(channel_axis=channel_axis, out=out, backend=backend, check_values=check_values)
+    common = Common(channel_axis, out, backend, check_values)
     table = _profile(sigma, cell) if cell else None
     return execute(settings, common, image, guide, weights, table=table)
 

@@ -119,7 +119,7 @@ def joint_upsample(
         sigma_color=_checks.sigma_color(sigma_color),
         guide_range=_checks.value_range("guide_range", guide_range),
     )
-    common = Common(channel_axis=channel_axis, out=out, backend=backend, check_values=check_values)
+    common = Common(channel_axis, out, backend, check_values)
     return execute(settings, common, guide, small, weights)
 
 

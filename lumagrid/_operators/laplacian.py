@@ -113,7 +113,7 @@ def local_laplacian(
         table = curves.curve_table(curve, levels)
     else:
         raise ValueError("curve replaces detail and contrast: pass either it or them")
-    common = Common(channel_axis=channel_axis, out=out, backend=backend, check_values=check_values)
+    common = Common(channel_axis, out, backend, check_values)
     return execute(settings, common, image, table=table)
 
 

@@ -97,17 +97,19 @@ def normalize(
         channels=_checks.whole("channels", channels, 3, 4),
         dtype_name=None if dtype is None else _float_type(dtype),
     )
-    common = Common(channel_axis=channel_axis, out=out, backend=backend)
+    common = Common(channel_axis, out, backend)
     return execute(settings, common, image)
 
 
 def _per_channel(name: str, given: Any) -> tuple[float, ...]:
-    values = given.tolist() if hasattr(given, "tolist") else given
-    if not isinstance(values, list | tuple):
-        return (_checks.number(name, values),) * 3
-    if len(values) not in (1, 3):
+    values, number = given.tolist() if hasattr(given, "tolist") else given, _checks.number
+    if not isinstance(values, (list, tuple)):
+        return (number(name, values),) * 3
+    if len(values) == 1:
+        return (number(name, values[0]),) * 3
+    if len(values) != 3:
         raise ValueError(f"{name} must be one number or three, not {len(values)}")
-    return tuple([_checks.number(name, value) for value in values]) * (3 // len(values))
+    return number(name, values[0]), number(name, values[1]), number(name, values[2])
 
 
 def _float_type(dtype: Any) -> str:

@@ -98,7 +98,7 @@ def tone_map(
         detail=_checks.number("detail", detail, -1, 100),
         saturation=_checks.number("saturation", saturation, 0, 100),
     )
-    common = Common(channel_axis=channel_axis, out=out, backend=backend, check_values=check_values)
+    common = Common(channel_axis, out, backend, check_values)
     return execute(settings, common, hdr, hdr if meter is None else meter, table=_texture_table())
 
 
