@@ -51,6 +51,8 @@ def decode(name: str, every_page: bool) -> Decoded:
     stream, attachments = _main_stream(data)
     image = JpegImageFile(io.BytesIO(stream))
     image.decodermaxblock = len(stream)
+    if image.mode == "RGB":
+        image.im = pillow.rgb_canvas(image.size).im
     decoded = pillow.with_metadata(pillow.frames(image, 1), image.info)
     decoded.cmyk = image.mode == "CMYK"
     _gather_segments(image, decoded.metadata)

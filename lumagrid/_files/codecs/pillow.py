@@ -17,6 +17,16 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _BAND_BYTES = 2**18  # Rows are copied out in bands that stay in the cache.
 
 
+def rgb_canvas(size: tuple[int, int]) -> Image.Image:
+    """An unfilled RGB image, with Pillow's four bytes a pixel, in memory from NumPy.
+
+    NumPy asks for large pages. With Pillow's own memory, a third of the time that a photograph
+    takes would go into page faults.
+    """
+    memory = np.empty(4 * size[0] * size[1], np.uint8)
+    return Image.frombuffer("RGBX", size, memory, "raw", "RGBX", 0, 1)
+
+
 def frames(image: ImageFile.ImageFile, count: int) -> np.ndarray:
     """The first frames, as (frames, height, width, channels)."""
     (width, height), channels = image.size, len(image.getbands())
@@ -24,10 +34,12 @@ def frames(image: ImageFile.ImageFile, count: int) -> np.ndarray:
     pixels = np.empty((count, height, width, channels), np.uint8)
     rows = max(_BAND_BYTES // (width * channels), 1)
     for index, frame in enumerate(pixels):
-        image.seek(index)
+        if index != image.tell():  # Seeking would discard a canvas.
+            image.seek(index)
         for top in range(0, height, rows):
             band = image.crop((0, top, width, min(top + rows, height)))
-            frame[top : top + rows] = np.atleast_3d(np.asarray(band))
+            packed = np.frombuffer(band.tobytes("raw", image.mode), np.uint8)
+            frame[top : top + rows] = packed.reshape(-1, width, channels)
     return pixels
 
 
@@ -48,9 +60,9 @@ def metadata_options(draft: Draft) -> dict[str, bytes]:
 
 def save(path: Path, pixels: np.ndarray, format_name: str, **options: Any) -> None:
     height, width, channels = pixels.shape
-    # `Image.fromarray` would first fill the image with black.
-    image = Image.new(_MODES[channels], (width, height), None)
-    image.frombytes(np.ascontiguousarray(pixels).data)
+    size, mode = (width, height), _MODES[channels]
+    image = rgb_canvas(size) if mode == "RGB" else Image.new(mode, size, None)
+    image.frombytes(np.ascontiguousarray(pixels).data, "raw", mode)
     # Given a real file, Pillow would overlook a disk that fills up during its last block.
     image.save(encoded := io.BytesIO(), format_name, **options)
     path.write_bytes(encoded.getbuffer())
