@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import click
@@ -14,24 +15,30 @@ from lumagrid._cli import messages
 def for_each_picture(
     sources: Sequence[Path],
     read: Callable[[int], lg.Picture],
-    use: Callable[[int, lg.Picture], None],
+    use: Callable[[int, lg.Picture, Callable[[], None]], None],
 ) -> int:
-    """Call `use(index, read(index))` for each file, and return how many failed.
+    """Call `use(index, read(index), read_ahead)` for each file, and return how many failed.
 
-    Only reading is on another thread, so Ctrl-C always lands in the one that writes, which then
-    tidies up.
+    `use` calls `read_ahead` when it is about to write, and the next file is then read on another
+    thread. Any earlier, reading would compete with the filter, which has every core. Writing stays
+    on this thread, so Ctrl-C always lands where the half-written file can be tidied up.
     """
     failures = 0
     hidden = len(sources) < 2 or not sys.stderr.isatty()
     progress = click.progressbar(sources, show_pos=True, file=sys.stderr, hidden=hidden)
+    upcoming: dict[int, Future[lg.Picture]] = {}
+
+    def read_ahead(index: int) -> None:
+        if index < len(sources):
+            upcoming[index] = reader.submit(read, index)
+
+    def take(index: int) -> lg.Picture:
+        return upcoming.pop(index).result() if index in upcoming else read(index)
+
     with ThreadPoolExecutor(1) as reader, progress:
-        upcoming: Future[lg.Picture] = reader.submit(read, 0)
         for index, source in enumerate(progress):
-            current = upcoming
-            if index + 1 < len(sources):
-                upcoming = reader.submit(read, index + 1)
             try:
-                use(index, current.result())
+                use(index, take(index), partial(read_ahead, index + 1))
             except messages.FATAL_FAULTS:
                 raise
             except Exception as error:  # Whatever one file causes, the next may be sound.

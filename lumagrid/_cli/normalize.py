@@ -1,6 +1,6 @@
 """The command that turns image files into one array for a network."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -87,7 +87,8 @@ def _fill(stack: _Stack, sources: list[Path], options: dict[str, Any]) -> list[P
     """Append each good file, and return those files."""
     rows = []
 
-    def append(index: int, picture: lg.Picture) -> None:
+    def append(index: int, picture: lg.Picture, read_ahead: Callable[[], None]) -> None:
+        read_ahead()  # Normalising takes far less time than reading.
         colours, alpha = layers.shown(picture)
         if not is_opaque(alpha):
             say("warning", f"{sources[index]}: alpha was dropped")

@@ -49,8 +49,8 @@ def run(
         holds_pages = has_image_suffix(job.result) and format_of(job.result) is TIFF
         return reading.read_stack(job.source) if holds_pages else lg.read(job.source)
 
-    def finish(index: int, picture: lg.Picture) -> None:
-        _finish(jobs[index], edit, picture, files.quality)
+    def finish(index: int, picture: lg.Picture, read_ahead: Callable[[], None]) -> None:
+        _finish(jobs[index], edit, picture, files.quality, read_ahead)
 
     return min(for_each_picture([job.source for job in jobs], read, finish), 1)
 
@@ -59,13 +59,16 @@ def _takes_quality(path: Path) -> bool:
     return has_image_suffix(path) and format_of(path).takes_quality
 
 
-def _finish(job: Job, edit: Edit, before: lg.Picture, quality: int | None) -> None:
+def _finish(
+    job: Job, edit: Edit, before: lg.Picture, quality: int | None, read_ahead: Callable[[], None]
+) -> None:
     if job.replaces_source:
         writing.require_whole(job.result, before._storage.losses)
     if layers.meanings(before).bands and not edit.reaches_bands:
         say("warning", f"{job.source}: its further bands were left as they are")
     original = layers.copy_of_first_page(before) if job.comparison else before
     after = layers.apply(edit, before, format_of(job.result))
+    read_ahead()
     stored = _encoded_for(job.result, after)
     quality = quality if _takes_quality(job.result) else None
     job.result.parent.mkdir(parents=True, exist_ok=True)
