@@ -16,9 +16,15 @@ from tests.release import program
 from tests.release.program import RECORDS, UNIT
 
 RECORDED = dict(np.load(RECORDS / "results.npz"))
-INTERFACE = json.loads((RECORDS / "interface.json").read_text())
+INTERFACES = {
+    (path.parent.name, name): parameters
+    for path in sorted(RECORDS.parent.glob("release-*/interface.json"))
+    for name, parameters in json.loads(path.read_text()).items()
+}
 # None still means 8, as the recorded results show. Only `paris_curve`, which drew rings, gets more.
-NEW_DEFAULTS = {"lumagrid.local_laplacian": [["intensity_levels", "KEYWORD_ONLY", "8"]]}
+NEW_DEFAULTS = {
+    ("release-0.1.0", "lumagrid.local_laplacian"): [["intensity_levels", "KEYWORD_ONLY", "8"]]
+}
 
 
 @pytest.fixture(scope="module")
@@ -44,10 +50,10 @@ def test_results(results, name):
     assert_as_recorded(results[name], name)
 
 
-@pytest.mark.parametrize("name", INTERFACE)
-def test_every_argument_and_flag_is_still_there(name):
-    then, now = INTERFACE[name], program.interface()[name]
-    assert [each for each in then if each not in now] == NEW_DEFAULTS.get(name, [])
+@pytest.mark.parametrize(("release", "name"), INTERFACES)
+def test_every_argument_and_flag_is_still_there(release, name):
+    then, now = INTERFACES[release, name], program.interface()[name]
+    assert [each for each in then if each not in now] == NEW_DEFAULTS.get((release, name), [])
     by_place = [each for each in then if each[1] == "POSITIONAL_OR_KEYWORD"]
     assert now[: len(by_place)] == by_place
 
