@@ -3,6 +3,7 @@
 import os
 import weakref
 from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -229,6 +230,7 @@ def test_a_tone_map_of_chunks_that_a_cluster_holds(cluster):
     assert_close(result, lg.tone_map(image), 1e-6)
 
 
+@pytest.mark.skipif(not find_spec("dask.array._array_expr"), reason="this Dask cannot plan queries")
 def test_query_planning():
     code = """
         import dask.array as da, numpy as np

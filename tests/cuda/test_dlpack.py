@@ -13,7 +13,14 @@ from bench.operators import OPERATORS
 from tests.closeness import assert_close
 from tests.cuda.fixtures import fetch, resident
 
-pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("host")]
+pytestmark = [
+    pytest.mark.cuda,
+    pytest.mark.usefixtures("host"),
+    pytest.mark.skipif(
+        np.lib.NumpyVersion(np.__version__) < "2.1.0",
+        reason="the imitated libraries need NumPy's versioned capsules",
+    ),
+]
 
 DEFAULT, THEIRS, CONSUMERS = 1, 80, 90  # Stream handles.
 
