@@ -152,7 +152,10 @@ def install(tmp_path):
     """A copy of the packages, to change or to lock."""
     for package in ("lumagrid", "refimpl", "kernels_cpu"):
         shutil.copytree(
-            ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("__pycache__")
+            ROOT / package,
+            tmp_path / package,
+            ignore=shutil.ignore_patterns("__pycache__"),
+            copy_function=shutil.copy,  # The default needs a call that Wine 8 lacks.
         )
     return tmp_path
 
