@@ -20,7 +20,8 @@ def run_examples(page: Path) -> dict[str, Any]:
     """Run them in order, in a folder that holds only `data`, and return their variables."""
     variables = {}
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        shutil.copytree(DATA, Path("data"))
+        # The default way to copy needs a call that Wine 8 lacks.
+        shutil.copytree(DATA, Path("data"), copy_function=shutil.copy)
         for code in examples(page):
             exec(compile(code, page.name, "exec"), variables)
     return variables

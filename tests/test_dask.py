@@ -64,6 +64,8 @@ def check(name, image, chunks, layout="interleaved", **options):
 
 @pytest.fixture(scope="module")
 def cluster():
+    if os.name == "nt" and "WINEPREFIX" in os.environ:
+        pytest.skip("Dask's scheduler never finishes setting its clock under Wine")
     options = {
         "n_workers": 2,
         "threads_per_worker": 1,
