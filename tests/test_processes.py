@@ -160,6 +160,7 @@ def install(tmp_path):
     return tmp_path
 
 
+@pytest.mark.skipif(os.name == "nt", reason="no variable moves the user's cache folder")
 def test_a_read_only_install_compiles_without_a_cache(install):
     # A file where each folder should go stops even root.
     blocked = install / "kernels_cpu" / "__pycache__"
