@@ -1,5 +1,6 @@
 """Threads, forks, caches and other CPUs: nothing may take the process down."""
 
+import os
 import re
 import shutil
 import sys
