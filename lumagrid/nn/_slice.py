@@ -107,7 +107,13 @@ def _forward(
     return out
 
 
-@torch.library.custom_op("lumagrid::slice_apply_backward", mutates_args=())
+@torch.library.custom_op(
+    "lumagrid::slice_apply_backward",
+    mutates_args=(),
+    # PyTorch 2.6 cannot work this out from the annotations.
+    schema="(Tensor upstream, Tensor grid, Tensor image, Tensor? guide, str alignment, "
+    "bool[] wanted) -> Tensor[]",
+)
 def _backward(
     upstream: Tensor,
     grid: Tensor,
