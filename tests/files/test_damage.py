@@ -146,3 +146,15 @@ def test_no_scrambled_file_ends_the_process():
     output = processes.run(f"from lumagrid._cli import main; assert main({line}) == 1")
     assert "unexpected" not in output
     assert f"{96 - len(os.listdir('out'))} of 96 files failed" in output
+
+
+def test_damage_that_pillow_is_told_to_overlook_shows_no_old_memory(monkeypatch):
+    monkeypatch.setattr("PIL.ImageFile.LOAD_TRUNCATED_IMAGES", True)
+    lg.write("sound.jpg", np.full((128, 128, 3), 200, np.uint8))
+    data = bytearray(Path("sound.jpg").read_bytes())
+    counts = data.index(b"\xff\xc4") + 5  # Without its Huffman table, no row can be decoded.
+    data[counts : counts + 16] = b"\xff" * 16
+    Path("damaged.jpg").write_bytes(data)
+    litter = [np.full(4 * 128 * 128, 77, np.uint8) for _ in range(20)]
+    del litter
+    assert not lg.read("damaged.jpg").pixels.any()

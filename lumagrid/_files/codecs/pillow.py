@@ -18,12 +18,13 @@ _BAND_BYTES = 2**18  # Rows are copied out in bands that stay in the cache.
 
 
 def rgb_canvas(size: tuple[int, int]) -> Image.Image:
-    """An unfilled RGB image, with Pillow's four bytes a pixel, in memory from NumPy.
+    """A black RGB image, with Pillow's four bytes a pixel, in memory from NumPy.
 
     NumPy asks for large pages. With Pillow's own memory, a third of the time that a photograph
-    takes would go into page faults.
+    takes would go into page faults. It is black because a program may tell Pillow to overlook
+    damage, and rows that are never decoded must not show what the memory held before.
     """
-    memory = np.empty(4 * size[0] * size[1], np.uint8)
+    memory = np.zeros(4 * size[0] * size[1], np.uint8)
     return Image.frombuffer("RGBX", size, memory, "raw", "RGBX", 0, 1)
 
 
