@@ -13,14 +13,11 @@ from bench.operators import OPERATORS
 from tests.closeness import assert_close
 from tests.cuda.fixtures import fetch, resident
 
-pytestmark = [
-    pytest.mark.cuda,
-    pytest.mark.usefixtures("host"),
-    pytest.mark.skipif(
-        np.lib.NumpyVersion(np.__version__) < "2.1.0",
-        reason="the imitated libraries need NumPy's versioned capsules",
-    ),
-]
+pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("host")]
+needs_versioned_capsules = pytest.mark.skipif(
+    np.lib.NumpyVersion(np.__version__) < "2.1.0",
+    reason="the imitated library needs NumPy's versioned capsules",
+)
 
 DEFAULT, THEIRS, CONSUMERS = 1, 80, 90  # Stream handles.
 
@@ -65,6 +62,7 @@ class Standard(Bare):
         return SimpleNamespace(empty=empty, from_dlpack=from_dlpack, **types)
 
 
+@needs_versioned_capsules
 @pytest.mark.parametrize("name", ["blur", "bilateral-joint", "bgu", "normalize"])
 def test_a_library_of_the_standard_gets_its_own_array_back(host, name):
     operator, image = OPERATORS[name], noise(9, 13, 3, "uint8")
@@ -89,12 +87,14 @@ def test_pytorchs_capsules_are_read_too():
     assert np.array_equal(fetch(lg.box_blur(Bare(tensor), 1)), tensor.numpy())
 
 
+@needs_versioned_capsules
 def test_a_producer_is_told_the_stream_of_the_call():
     image, guide = noise(9, 13), Bare(noise(9, 13, seed=1))
     lg.bilateral_filter(resident(image, THEIRS), guide=guide)
     assert guide.streams == [THEIRS]
 
 
+@needs_versioned_capsules
 def test_an_array_is_kept_until_the_gpu_is_done_with_it(host, monkeypatch):
     is_done = threading.Event()
     monkeypatch.setattr(
@@ -112,6 +112,7 @@ def test_an_array_is_kept_until_the_gpu_is_done_with_it(host, monkeypatch):
     assert alive() is None
 
 
+@needs_versioned_capsules
 def test_what_cannot_be_used_is_refused():
     image = noise(4, 4, 3, "float64")
     with pytest.raises(TypeError, match="jax_enable_x64"):
