@@ -16,6 +16,7 @@ import numpy.ma  # noqa: F401  Numba would import it later, under locks that a f
 from numba.core import cgutils, codegen
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.ccallback import CFunc
+from numba.core.compiler import Compiler
 
 # A fork must wait for this lock, even if it is the user's own code that is being compiled.
 from numba.core.compiler_lock import global_compiler_lock
@@ -68,11 +69,33 @@ class _Routine(CPUDispatcher):
         return super().get_call_template([numba.types.unliteral(a) for a in arguments], keywords)
 
 
+class _LinkOnly(codegen.JITCodeLibrary):
+    """A routine's LLVM IR, which gets optimised and emitted only as part of a whole kernel.
+
+    Numba would do both for each routine, with all that it calls, and then never run the result.
+    """
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _RoutineCompiler(Compiler):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        target = self.state.targetctx  # Each compiler has its own copy.
+        self.state.library = _LinkOnly(target.codegen(), "routine")
+        # Numba files each result under its entry point, which must be a new built-in function.
+        target.get_executable = lambda *_: [].clear
+
+
 def dispatcher(function: Any, forceinline: bool) -> Any:
     """A function that only compiled code can call, which spares the time to compile wrappers."""
     wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     options = {**_OPTIONS, **wrappers, "nopython": True, "forceinline": forceinline}
-    return _Routine(function, targetoptions=options)
+    return _Routine(function, targetoptions=options, pipeline_class=_RoutineCompiler)
 
 
 def callback_address(function: Any, signature: Any, name: str) -> int:
