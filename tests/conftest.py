@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -11,6 +12,9 @@ from tests.routes import Route
 # busy machine from taking them away. Idle ones must then not spin, as there may be fewer cores.
 os.environ.setdefault("NUMBA_NUM_THREADS", "3")
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+# Most of the suite's time is Numba's compiler, whose many small objects keep the collector busy.
+gc.set_threshold(50_000)
 
 settings.register_profile(
     "lumagrid",
@@ -28,6 +32,11 @@ collect_ignore = [] if _HAS_TOOLKIT else ["cuda"]
 _CUDA = pytest.param(
     "cuda", marks=[pytest.mark.cuda, pytest.mark.skipif(not _HAS_TOOLKIT, reason="needs Linux")]
 )
+
+
+def pytest_collection_modifyitems(items):
+    """A long test that started last would leave the other workers idle."""
+    items.sort(key=lambda item: item.get_closest_marker("long") is None)
 
 
 def _ready(request):

@@ -199,6 +199,7 @@ def test_the_cache_notices_a_changed_helper(install):
     assert run(PROBE, install, **cache).split() == ["4.0", "True"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "target",
     [
