@@ -83,6 +83,8 @@ class _LinkOnly(codegen.JITCodeLibrary):
 
 
 class _RoutineCompiler(Compiler):
+    """Numba's usual compiler, except that it makes no machine code. No public option says so."""
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         target = self.state.targetctx  # Each compiler has its own copy.
