@@ -1,15 +1,11 @@
 """A program written against release 0.1.0, which uses every public name, argument and flag.
 
-Never change what it calls. `record` wrote data/release-0.1.0 with that release on the path.
+Never change what it calls. Its records are older than the convention of `reopen`, so what it
+stored has tests of its own.
 """
 
-import contextlib
 import dataclasses
-import inspect
-import io
-import json
 import pickle
-import warnings
 from functools import partial
 from pathlib import Path
 
@@ -21,10 +17,9 @@ import refimpl.bilateral
 import refimpl.blur
 import refimpl.laplacian
 import refimpl.normalize
-from lumagrid._cli import command, main
+from tests.release.pinning import library_interface, run_command
 
-RECORDS = Path(__file__).resolve().parents[2] / "data" / "release-0.1.0"
-REFERENCES = (refimpl.bgu, refimpl.bilateral, refimpl.blur, refimpl.laplacian, refimpl.normalize)
+interface = library_interface
 
 _y, _x = np.ogrid[:12, :16]
 UNIT = np.dstack(
@@ -161,47 +156,20 @@ def files():
         artist = lg.read(f"tagged.{suffix}").metadata["Artist"]
         results[f"file {suffix} artist"] = np.frombuffer(artist.encode(), np.uint8)
     for output, line in _COMMANDS.items():
-        with contextlib.redirect_stdout(io.StringIO()):
-            assert main([*line.split(), "--output", output]) == 0, line
+        run_command(f"{line} --output {output}")
         saved = np.load(output) if output.endswith("npy") else lg.read(output).pixels
         results[f"command {output}"] = saved
     return results
 
 
 def results():
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", DeprecationWarning)
-        return {**library(), **references(), **files()}
+    return {**library(), **references(), **files()}
 
 
-def interface():
-    """Each callable's parameters, and each command's, in order."""
-    owners = [(module.__name__, module, module.__all__) for module in (lg, *REFERENCES)]
-    owners.append(("BGUModel", lg.BGUModel, ["save", "load"]))
-    described = {
-        f"{prefix}.{name}": [
-            [each.name, each.kind.name, repr(each.default)]
-            for each in inspect.signature(getattr(owner, name)).parameters.values()
-            if not each.name.startswith("_")
-        ]
-        for prefix, owner, names in owners
-        for name in names
-        if not name.endswith("Error")
-    }
-    for name, each in {"": command, **command.commands}.items():
-        described[f"command {name}"] = sorted(
-            [flag, parameter.nargs, choice]
-            for parameter in each.params
-            for flag in parameter.opts + parameter.secondary_opts
-            for choice in getattr(parameter.type, "choices", [""])
-        )
-    return described
-
-
-def stored():
-    """What a program may have pickled, such as a pipeline that holds our functions."""
+def store(folder):
+    """A model, and what a program may have pickled, such as a pipeline that holds our functions."""
     lg.write("stored.exr", UNIT, like=lg.Picture(pixels=UNIT, metadata={"Artist": "lumagrid"}))
-    return {
+    objects = {
         "model": fit(),
         "picture": lg.read("stored.exr"),
         "curve": lg.paris_curve(0.2, 0.5, 0.8),
@@ -209,12 +177,9 @@ def stored():
         "error": lg.BackendUnavailableError("no GPU"),
         "names": {name: getattr(lg, name) for name in lg.__all__},
     }
+    (folder / "objects.pickle").write_bytes(pickle.dumps(objects))
+    fit().save(folder / "model.npz")
 
 
-def record():
-    RECORDS.mkdir()
-    np.savez_compressed(RECORDS / "results.npz", **results())
-    lines = [f" {json.dumps(name)}: {json.dumps(each)}" for name, each in interface().items()]
-    (RECORDS / "interface.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    (RECORDS / "objects.pickle").write_bytes(pickle.dumps(stored()))
-    fit().save(RECORDS / "model.npz")
+def reopen(folder):
+    return {}
