@@ -15,8 +15,8 @@ import numpy as np
 
 from bench.timing import Call
 from bench.workloads import HEADLINE, workload
-from kernels_cpu import runtime, team
-from kernels_cpu.tiles import Share
+from kernels_cpu.runtime import plans, team
+from kernels_cpu.runtime.tiles import Share
 
 _ROUNDS = 41
 
@@ -39,7 +39,7 @@ def _time_shares(call: Call, threads: int) -> tuple[float, float, float]:
 
     runners = {team.run_alone: lambda *job: in_turn(*job)[0], team.run_together: in_turn}
     with (
-        mock.patch.multiple(runtime, thread_count=lambda: threads, _COUNT_IS_FIXED=True),
+        mock.patch.multiple(plans, thread_count=lambda: threads, _COUNT_IS_FIXED=True),
         mock.patch.object(team, "compiled", runners.get),
     ):
         call()
@@ -53,7 +53,7 @@ def main() -> None:
     threads = int(sys.argv[1]) if sys.argv[1:] else 16
     print("| | Repeated | Serial stages | Python |\n|---|---|---|---|")
     for name in HEADLINE:
-        with mock.patch.object(runtime, "POOL_SIZE", threads):
+        with mock.patch.object(plans, "POOL_SIZE", threads):
             call = workload(name)
             rounds = [[_time_shares(call, n) for n in (1, threads)] for _ in range(_ROUNDS)]
         whole, cut = np.array(rounds).transpose(1, 2, 0)

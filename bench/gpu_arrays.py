@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 if TYPE_CHECKING:
-    from kernels_cuda.arrays import DeviceArray
+    from kernels_cuda.device.arrays import DeviceArray
 
 
 class Foreign:
@@ -25,6 +25,8 @@ class Foreign:
 
 def resident(pixels: np.ndarray, stream: int | None = None) -> Foreign:
     """A copy of a NumPy array on the first GPU."""
-    from kernels_cuda import arrays, driver  # Tests import this module where there is no toolkit.
+    # Tests import this module where there is no toolkit.
+    from kernels_cuda.device import arrays
+    from kernels_cuda.runtime import driver
 
     return Foreign(arrays.upload(driver.Stream(driver.gpu(0), stream or 0), pixels), stream)

@@ -15,9 +15,9 @@ from unittest import mock
 import numpy as np
 
 from bench.operators import OPERATORS
-from kernels_cuda import runtime
-from kernels_cuda.toolkit import Binary
-from kernels_cuda.views import View
+from kernels_cuda.jit.toolkit import Binary
+from kernels_cuda.runtime import plans
+from kernels_cuda.runtime.views import View
 from lumagrid._arrays.host import Host
 
 HOPPER = (9, 0)
@@ -38,35 +38,35 @@ class Case(NamedTuple):
 
 
 CASES = (
-    Case("bilateral", 1, "float32", "bilateral_slice.slice", pixels=16, limit=150),
-    Case("laplacian", 3, "uint16", "laplacian_up.recolour", pixels=8, limit=150),
+    Case("bilateral", 1, "float32", "bilateral.slice.slice", pixels=16, limit=150),
+    Case("laplacian", 3, "uint16", "laplacian.up.recolour", pixels=8, limit=150),
     Case("bgu-spec", 3, "float32", "bgu.slice", pixels=2, limit=200),
     Case("blur-halide", 1, "uint16", "blur.slide", pixels=32, limit=30),
     Case("blur", 1, "uint16", "blur.slide", pixels=32, limit=30),
     Case("blur-wide", 1, "uint16"),
-    Case("bilateral", 3, "uint8", "bilateral_slice.slice", pixels=16),
+    Case("bilateral", 3, "uint8", "bilateral.slice.slice", pixels=16),
     Case("tone-map", 3, "float32"),
     Case("normalize", 3, "uint8", "normalize.by_tile", pixels=4),
 )
 
 
-def launches_of(call: Callable[[], Any]) -> list[runtime.Launch]:
+def launches_of(call: Callable[[], Any]) -> list[plans.Launch]:
     """What the CUDA back end would launch for a call on NumPy arrays, if they were on a GPU."""
-    launches: list[runtime.Launch] = []
+    launches: list[plans.Launch] = []
 
     def kernels(_: Host, operator: str) -> Any:
-        return importlib.import_module(f"kernels_cuda.{operator}").run
+        return importlib.import_module(f"kernels_cuda.operators.{operator}").run
 
-    def plan_only(planner: runtime.Planner, settings: Any, call: Any) -> int:
+    def plan_only(planner: plans.Planner, settings: Any, call: Any) -> int:
         views = {
             name: each._replace(array=_view(each.array))
             for name, each in call._asdict().items()
             if hasattr(each, "array")
         }
-        launches.extend(runtime.plan_call(planner, settings, call._replace(**views)).launches)
+        launches.extend(plans.plan_call(planner, settings, call._replace(**views)).launches)
         return 0
 
-    with mock.patch.object(Host, "kernels", kernels), mock.patch.object(runtime, "run", plan_only):
+    with mock.patch.object(Host, "kernels", kernels), mock.patch.object(plans, "run", plan_only):
         call()
     return launches
 

@@ -17,8 +17,9 @@ from unittest import mock
 from bench.gpu_arrays import resident
 from bench.images import noise
 from bench.operators import OPERATORS
-from kernels_cpu import team
-from kernels_cuda import compiling, driver, runtime
+from kernels_cpu.runtime import team
+from kernels_cuda.jit import compiling
+from kernels_cuda.runtime import driver, plans
 
 SIZE = (64, 64)
 STREAM = 70  # Not the default stream, on which some calls can be left out.
@@ -72,7 +73,7 @@ def idle_driver() -> Iterator[IdleDriver]:
     driver.bindings = idle
     with mock.patch.object(compiling.Kernel, "load", return_value=0):
         yield idle
-    runtime.forget_plans()
+    plans.forget_plans()
 
 
 def driver_calls(idle: IdleDriver, call: Callable[[], Any]) -> tuple[int, int]:

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 from bench.gpu_arrays import resident
 from bench.images import photo
 from bench.operators import OPERATORS
-from kernels_cuda import arrays, blur, driver, runtime
+from kernels_cuda.device import arrays
+from kernels_cuda.operators import blur
+from kernels_cuda.runtime import driver, plans
 
 SIZES = ((1536, 2560), (4320, 7680))
 REPEATS = 15
@@ -105,7 +107,7 @@ def _rows(clock: Clock, height: int, width: int) -> Iterator[str]:
         for across, down in BLUR_TILES:
             tile = (across, down * SLIDING_ROWS if schedule.startswith("slide") else down)
             settings = blur.Schedule(mode="nearest", arithmetic="exact", name=schedule, tile=tile)
-            work = partial(runtime.run_on_arrays, out.stream, blur.plan_3x3, settings, image, out)
+            work = partial(plans.run_on_arrays, out.stream, blur.plan_3x3, settings, image, out)
             name = f"blur, {schedule} {tile[0]}×{tile[1]}"
             yield _row(
                 name, "1 × uint16", clock.on_device(work), copy, None, clock.on_the_wall(work)

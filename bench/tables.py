@@ -17,7 +17,7 @@ from bench.operators import OPERATORS
 from bench.rivals import RIVALS, everyday_races
 from bench.timing import Call, against_first, in_turns, one_turn, peak_bytes
 from bench.workloads import FORTY_MEGAPIXELS, HEADLINE, HEADLINE_SIZE, copy_of, workload
-from kernels_cpu import team
+from kernels_cpu.runtime import team
 
 Table = Iterator[Sequence[str]]
 

@@ -2,7 +2,7 @@
 
 import sys
 
-import kernels_cpu.forks  # noqa: F401  It must be watching before the first fork.
+import kernels_cpu.jit.forks  # noqa: F401  It must be watching before the first fork.
 from lumagrid._files import Picture, read, write
 from lumagrid._operators.adjust import adjust
 from lumagrid._operators.bgu import bgu_apply, bgu_upsample

@@ -4,7 +4,7 @@ import importlib
 from functools import cache
 from typing import Any
 
-from kernels_cpu import forks
+from kernels_cpu.jit import forks
 
 
 @cache

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy import ndimage
 
 
 def splat(terms: np.ndarray, bins: np.ndarray, cell: int, depth: int, margin: int) -> np.ndarray:
@@ -28,6 +27,8 @@ def splat(terms: np.ndarray, bins: np.ndarray, cell: int, depth: int, margin: in
 
 def blur(grid: np.ndarray, taps: Sequence[float]) -> np.ndarray:
     """Blur along y, x and intensity, and drop the margin that this uses up."""
+    from scipy import ndimage  # It is slow to import, and the other back ends never need it.
+
     for axis in range(3):
         grid = ndimage.correlate1d(grid, taps, axis, mode="constant")
     margin = len(taps) // 2

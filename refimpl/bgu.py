@@ -4,20 +4,33 @@ Each node of a bilateral grid holds the affine map that best takes nearby source
 brightness to the target. The maps vary slowly, so they carry over to a larger image.
 """
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 import numpy as np
 
 from refimpl import _grid
 from refimpl._stacks import each_image, require_floats
-from refimpl.backend import Call
+from refimpl.backend import Call, Window
 from refimpl.bgu_fit import bgu_fit, depth_of
 from refimpl.bgu_solve import solve_ldlt
 
-if TYPE_CHECKING:
-    from lumagrid._operators.bgu import Slice
-
 __all__ = ["bgu_apply", "bgu_fit", "solve_ldlt"]
+
+
+@dataclass(frozen=True, slots=True)
+class Slice:
+    """The companion is the result of a `Fit`, for one image or for each."""
+
+    source_size: tuple[int, int]
+    cell: int
+    inputs: int
+    outputs: int
+    clip: bool
+
+    def step(self, whole: Window) -> tuple[float, float]:
+        """The grid cells per pixel, along y and x."""
+        height, width = self.source_size
+        return height / (whole.height * self.cell), width / (whole.width * self.cell)
 
 
 def bgu_apply(
@@ -39,7 +52,7 @@ def bgu_apply(
     return np.einsum("yxoi,yxi->yxo", local[..., :inputs], image) + local[..., inputs]
 
 
-def run(settings: "Slice", call: Call[np.ndarray]) -> int:
+def run(settings: Slice, call: Call[np.ndarray]) -> int:
     """This reference as a back end. The companion's pixels are nodes, each with all of its maps."""
     inputs, window = call.image.colours, call.window
     require_floats(call, 4 * settings.outputs * (inputs + 1))

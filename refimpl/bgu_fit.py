@@ -1,6 +1,6 @@
 """The fit of bilateral guided upsampling. `refimpl.bgu` introduces it, and has the slice."""
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,13 +10,20 @@ from refimpl._stacks import each_image, require_floats
 from refimpl.backend import Call
 from refimpl.bgu_solve import solve_ldlt
 
-if TYPE_CHECKING:
-    from lumagrid._operators.bgu_fit import Fit
-
 LUMA = (0.25, 0.5, 0.25)
 TAPS = (1 / 64, 1 / 27, 1 / 8, 1.0, 1 / 8, 1 / 27, 1 / 64)
 # Per unit of weight. Just enough to settle the global fit of an image that lacks some colour.
 GLOBAL_REGULARIZATION = 1e-9
+
+
+@dataclass(frozen=True, slots=True)
+class Fit:
+    """The result is packed float32. Its pixels are nodes, and its channels are their maps."""
+
+    cell: int
+    bins: int
+    regularization: float
+    prior: str
 
 
 def bgu_fit(
@@ -73,7 +80,7 @@ def _solve(moments: np.ndarray, fallback: np.ndarray, strength: float) -> np.nda
     return solve_ldlt(gram + strength * np.eye(size), right + strength * fallback)
 
 
-def run(settings: "Fit", call: Call[np.ndarray]) -> int:
+def run(settings: Fit, call: Call[np.ndarray]) -> int:
     """This reference as a back end. The result's pixels are nodes, each with all of its maps."""
     assert call.companion is not None
     inputs, outputs, cell = call.image.colours, call.companion.colours, settings.cell

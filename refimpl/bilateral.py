@@ -1,6 +1,6 @@
 """The bilateral grid of Chen, Paris and Durand (2007), as in Halide's `bilateral_grid` app."""
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,12 +9,15 @@ from refimpl._luma import clamp_unit, luma
 from refimpl._stacks import each_image, require_floats
 from refimpl.backend import Call
 
-if TYPE_CHECKING:
-    from lumagrid._operators.bilateral import Bilateral
-
 __all__ = ["bilateral_filter"]
 
 TAPS = (1.0, 4.0, 6.0, 4.0, 1.0)
+
+
+@dataclass(frozen=True, slots=True)
+class Bilateral:
+    cell: int
+    sigma_color: float
 
 
 def bilateral_filter(
@@ -41,7 +44,7 @@ def bilateral_filter(
     return sums[..., :-1] / sums[..., -1:]
 
 
-def run(settings: "Bilateral", call: Call[np.ndarray]) -> int:
+def run(settings: Bilateral, call: Call[np.ndarray]) -> int:
     """This reference as a back end."""
     cell, sigma_color = settings.cell, settings.sigma_color
     terms = call.image.array.shape[3] + 1

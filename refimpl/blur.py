@@ -1,6 +1,7 @@
 """The box blur, after the `blur` app of Halide (Ragan-Kelley et al., 2013)."""
 
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -8,12 +9,16 @@ from numpy.lib.stride_tricks import sliding_window_view
 from refimpl._stacks import each_image, require_floats
 from refimpl.backend import Call
 
-if TYPE_CHECKING:
-    from lumagrid._operators.blur import Blur
-
 __all__ = ["box_blur"]
 
 _NUMPY_PADDING: dict[str, Any] = {"nearest": "edge", "reflect": "symmetric", "mirror": "reflect"}
+
+
+@dataclass(frozen=True, slots=True)
+class Blur:
+    size: int
+    mode: str
+    arithmetic: str
 
 
 def box_blur(
@@ -33,7 +38,7 @@ def box_blur(
     return pixels
 
 
-def run(settings: "Blur", call: Call[np.ndarray]) -> int:
+def run(settings: Blur, call: Call[np.ndarray]) -> int:
     """This reference as a back end."""
     require_floats(call, 3 * call.image.array.shape[3], border=settings.size)
     return each_image(

@@ -6,22 +6,34 @@ spatial sigma: it gathers similar pixels into bins, and lets each bin stand in f
 Weights are kept as their logarithms to base 2, called exponents, so that they cannot underflow.
 """
 
+from dataclasses import dataclass
 from itertools import product
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from refimpl._stacks import each_image, require_floats
 from refimpl.backend import Call
 
-if TYPE_CHECKING:
-    from lumagrid._operators.color_bilateral import ColorBilateral
-
 REACH = 2  # A pixel weighs the bins of the cells up to this many from its own.
 MOST_LEVELS, MOST_HUES = 12, 3  # A cell's bins along brightness, and across it.
 HUE_SIGMAS = 2  # A bin is at most one colour sigma tall, and this many wide, if those suffice.
 _FADE = 0.5  # Cells. A cell's weight fades out over this distance, so no seam shows.
 _PAIRS_AT_ONCE = 2**18  # Of a pixel and a neighbour. This bounds the memory.
+
+
+@dataclass(frozen=True, slots=True)
+class ColorBilateral:
+    """With a `cell`, the filter works by bins, and the call's table is their `cell_profile`."""
+
+    sigma_spatial: float
+    sigma_color: float
+    radius: int  # Of the exact filter's disc.
+    cell: int  # 0 for the exact filter.
+
+    def falloffs(self, colours: int) -> tuple[float, float]:
+        """What a squared distance in pixels, and a sum of squared differences, take off log2."""
+        return falloff(self.sigma_spatial), falloff(self.sigma_color) / colours
 
 
 class Samples(NamedTuple):
@@ -196,7 +208,7 @@ def _log2(weights: np.ndarray) -> np.ndarray:
         return np.asarray(np.log2(weights))
 
 
-def run(settings: "ColorBilateral", call: Call[np.ndarray]) -> int:
+def run(settings: ColorBilateral, call: Call[np.ndarray]) -> int:
     """This reference as a back end."""
     channels = sum(each.array.shape[3] for each in (call.image, call.companion) if each)
     require_floats(call, 4 * channels + 8)

@@ -8,20 +8,28 @@ resizing, so a flat guide gives just that. The colour weight has a longer tail t
 a pixel that is unlike all its neighbours gets a blend of them and not the least unlike one.
 """
 
+from dataclasses import dataclass
 from itertools import product
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from refimpl._stacks import each_image, require_floats
 from refimpl.backend import Call, Window
 
-if TYPE_CHECKING:
-    from lumagrid._operators.joint_upsample import JointUpsample
-
 NEAR, FAR = 1, 3  # The tents' radii in small pixels: the usual one, and the one that fills holes.
 FAR_SHARE = 1 / 324  # This makes the squared far tent add up to about 1.
 DISTRUST = 0.25  # How much of the variance under a small pixel counts as colour distance.
+
+
+@dataclass(frozen=True, slots=True)
+class JointUpsample:
+    """The result goes pixel for pixel with the guide, so that is the call's image."""
+
+    sigma_color: float
+
+    def strictness(self, colours: int) -> float:
+        """What a sum of squared differences is multiplied by, in the colour weight."""
+        return 1 / (colours * (2 * self.sigma_color) ** 2)
 
 
 def joint_upsample(
@@ -102,7 +110,7 @@ class Axis:
         return np.asarray((sums.take(stop, axis) - sums.take(first, axis)) / count)
 
 
-def run(settings: "JointUpsample", call: Call[np.ndarray]) -> int:
+def run(settings: JointUpsample, call: Call[np.ndarray]) -> int:
     """This reference as a back end. The call's image is the guide, and its companion is small."""
     channels = call.image.array.shape[3] + call.out.array.shape[3]
     require_floats(call, 4 * channels + 2 * (2 * FAR) ** 2)

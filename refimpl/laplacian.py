@@ -4,7 +4,7 @@ This is the fast form of Aubry et al. (2014), as in Halide's `local_laplacian` a
 image around a few intensity levels, and interpolate between the pyramids of the results.
 """
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,9 +12,6 @@ from refimpl._luma import clamp_unit, luma
 from refimpl._stacks import each_image, require_floats
 from refimpl.backend import Call
 from refimpl.curves import STEPS
-
-if TYPE_CHECKING:
-    from lumagrid._operators.laplacian import Laplacian
 
 __all__ = ["local_laplacian", "remapping_table"]
 
@@ -28,6 +25,17 @@ MOST_GAIN = 4.0  # A change is at most this many times a pixel's distance from b
 MOST_LOSS = 0.49  # Below a half, even the darkest 8-bit value does not round to black.
 WHITE_MARGIN = 1 / 400  # Above half of an 8-bit step, nothing rounds to white.
 CHROMA_SHARE = 0.75
+
+
+@dataclass(frozen=True, slots=True)
+class Laplacian:
+    """The remapping is `slope * value` plus the call's table, as in `refimpl.curves`."""
+
+    slope: float
+    pyramid_levels: int
+    clip: bool = False
+    epsilon: float = 0.01  # Keeps the noise in dark pixels from growing with their brightness.
+    roll_off: bool = False  # Whether changes fade out before they clip, as `adjust` needs.
 
 
 def remapping_table(detail: float, contrast: float, intensity_levels: int = 8) -> np.ndarray:
@@ -120,7 +128,7 @@ def _select(stack: np.ndarray, guide: np.ndarray) -> np.ndarray:
     return low + (high - low) * (guide * gaps - below)
 
 
-def run(settings: "Laplacian", call: Call[np.ndarray]) -> int:
+def run(settings: Laplacian, call: Call[np.ndarray]) -> int:
     """This reference as a back end."""
     table = call.table
     assert table is not None

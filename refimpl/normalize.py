@@ -1,17 +1,25 @@
 """Normalisation for a network's input, after `normaliseImage` of Graphcore's PopLibs."""
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from refimpl._stacks import each_image, require_floats
-from refimpl.backend import Call
-
-if TYPE_CHECKING:
-    from lumagrid._operators.normalize import Normalization
+from refimpl.backend import TYPE_RANGES, Call
 
 __all__ = ["normalize"]
+
+
+@dataclass(frozen=True, slots=True)
+class Normalization:
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    input_scale: float | None
+    channels: int
+
+    def scale_of(self, dtype: np.dtype) -> float:
+        return self.input_scale or 1 / TYPE_RANGES[dtype][1]
 
 
 def normalize(
@@ -27,7 +35,7 @@ def normalize(
     return result
 
 
-def run(settings: "Normalization", call: Call[np.ndarray]) -> int:
+def run(settings: Normalization, call: Call[np.ndarray]) -> int:
     """This reference as a back end."""
     require_floats(call, 10)
     mean, std, channels = settings.mean, settings.std, settings.channels

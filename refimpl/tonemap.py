@@ -4,16 +4,14 @@ As in Paris, Hasinoff and Kautz (2011), the local Laplacian filter works on log 
 """
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from refimpl._stacks import each_image, require_floats
 from refimpl.backend import Call, colours_of
-from refimpl.laplacian import local_laplacian
-
-if TYPE_CHECKING:
-    from lumagrid._operators.tonemap import ToneMap
+from refimpl.laplacian import Laplacian, local_laplacian
 
 REC_709 = (0.2126, 0.7152, 0.0722)
 DARKEST, BRIGHTEST = 2.0**-126, 2.0**127  # The normal numbers of float32.
@@ -37,6 +35,19 @@ WHITENING = 0.3  # How quickly light that does not fit turns a colour white.
 SRGB_KNEE, SRGB_SLOPE, SRGB_POWER, SRGB_OFFSET = 0.0031308, 12.92, 1 / 2.4, 0.055
 
 
+@dataclass(frozen=True, slots=True)
+class ToneMap:
+    """The companion is samples of the image that sets the exposure, for one image or for each."""
+
+    # With the call's table, this filter returns the texture of log luminance alone, in stops.
+    texture: ClassVar = Laplacian(slope=0.0, pyramid_levels=8, epsilon=0.0)
+
+    exposure: float
+    dynamic_range: float
+    detail: float
+    saturation: float
+
+
 class Tone(NamedTuple):
     """How one image is exposed."""
 
@@ -48,7 +59,7 @@ class Tone(NamedTuple):
 
 
 def tone_map(
-    hdr: np.ndarray, samples: np.ndarray, table: np.ndarray, settings: "ToneMap"
+    hdr: np.ndarray, samples: np.ndarray, table: np.ndarray, settings: ToneMap
 ) -> np.ndarray:
     """Linear hdr (H, W, 1 or 3) -> sRGB in 0..1, exposed for samples (h, w, 1 to 4)."""
     tone = Tone(*meter(samples, settings))
@@ -58,7 +69,7 @@ def tone_map(
     return render(hdr, logs, details, tone, settings.saturation)
 
 
-def meter(samples: np.ndarray, settings: "ToneMap") -> np.ndarray:
+def meter(samples: np.ndarray, settings: ToneMap) -> np.ndarray:
     """Samples (..., h, w, channels) -> float32 (..., fields of a `Tone`)."""
     black, middle, white = np.moveaxis(_levels(_logs(samples)), -1, 0)
     floor = np.maximum(white + HEADROOM - STOPS, LOWEST_FLOOR)
@@ -166,7 +177,7 @@ def _split(hdr: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return colours, colours if hdr.shape[-1] == 1 else (colours @ REC_709)[..., None]
 
 
-def run(settings: "ToneMap", call: Call[np.ndarray]) -> int:
+def run(settings: ToneMap, call: Call[np.ndarray]) -> int:
     """This reference as a back end. The companion holds the samples."""
     table, colours = call.table, call.out.colours
     assert table is not None

@@ -14,7 +14,8 @@ import pytest
 import lumagrid as lg
 from bench.images import noise
 from bench.operators import OPERATORS
-from kernels_cpu import laplacian_table, runtime
+from kernels_cpu.operators.laplacian import table as laplacian_table
+from kernels_cpu.runtime import plans
 from lumagrid._arrays.host import Host
 from tests import guards
 from tests.processes import start
@@ -58,9 +59,9 @@ def guard(request, monkeypatch):
         return memory
 
     protect = partial(guards.guarded, at_end=at_end)
-    monkeypatch.setattr(runtime, "place_buffers", place_buffers)
-    monkeypatch.setattr(runtime, "allocate", allocate)
-    monkeypatch.setattr(runtime, "_arrange", runtime._arrange.__wrapped__)
+    monkeypatch.setattr(plans, "place_buffers", place_buffers)
+    monkeypatch.setattr(plans, "allocate", allocate)
+    monkeypatch.setattr(plans, "_arrange", plans._arrange.__wrapped__)
     monkeypatch.setattr(Host, "empty", lambda _, shape, dtype: protect(np.zeros(shape, dtype)))
     monkeypatch.setattr(laplacian_table, "aligned_zeros", lambda size: protect(np.zeros(size, "f")))
     monkeypatch.setattr(laplacian_table, "_arranged", {})

@@ -196,7 +196,7 @@ def test_sums_over_a_huge_cell_do_not_drift(kernels):
 
 @pytest.mark.cuda
 def test_cuda_works_through_slabs_of_cells(cuda_device, monkeypatch):
-    monkeypatch.setattr("kernels_cuda.color_bilateral._SMALLEST_SLAB_BYTES", 0)
+    monkeypatch.setattr("kernels_cuda.operators.color_bilateral._SMALLEST_SLAB_BYTES", 0)
     call = partial(lg.color_bilateral, noise(101, 23), 4.25)
     assert_close(call(backend="cuda"), call(backend="reference"), WEIGHTS)
     with pytest.raises(lg.BackendUnavailableError, match="at most 100 channels"):

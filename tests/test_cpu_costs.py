@@ -10,7 +10,9 @@ import pytest
 import lumagrid as lg
 from bench.images import noise, photo
 from bench.timing import peak_bytes
-from kernels_cpu import bgu_fit, laplacian_parts, runtime
+from kernels_cpu.operators import bgu_fit
+from kernels_cpu.operators.laplacian import parts as laplacian_parts
+from kernels_cpu.runtime import plans
 from tests.closeness import assert_close
 
 MEGABYTE = 2**20
@@ -24,8 +26,8 @@ def scratch_bytes(function, image, *arguments, **options):
 @pytest.fixture(autouse=True)
 def two_threads(monkeypatch):
     """Each thread has its own scratch memory, so the limits below are for a known number."""
-    monkeypatch.setattr(runtime, "thread_count", lambda: 2)
-    monkeypatch.setattr(runtime, "_COUNT_IS_FIXED", True)
+    monkeypatch.setattr(plans, "thread_count", lambda: 2)
+    monkeypatch.setattr(plans, "_COUNT_IS_FIXED", True)
 
 
 @pytest.mark.parametrize("size", [(10**6, 1), (1, 10**6), (200_000, 9), (9, 200_000)])
@@ -59,7 +61,7 @@ def test_the_laplacians_refusal_counts_margins_and_padding(monkeypatch):
         raise MemoryError(size)
 
     monkeypatch.setattr("refimpl.backend.MAX_WORKING_BYTES", math.inf)
-    monkeypatch.setattr(runtime, "allocate", allocate)
+    monkeypatch.setattr(plans, "allocate", allocate)
     with pytest.raises(MemoryError) as asked:
         lg.local_laplacian(image, **options)
     stated = int(re.search(r"(\d+) GiB", str(refusal.value))[1])
@@ -69,7 +71,7 @@ def test_the_laplacians_refusal_counts_margins_and_padding(monkeypatch):
 @pytest.mark.parametrize("intensities", [9, 24, 40])
 def test_the_laplacian_makes_every_plane_that_it_selects(intensities, monkeypatch):
     """It skips the intensities that a block does not span. Here those planes hold NaN."""
-    monkeypatch.setattr(runtime, "allocate", lambda size: np.full(size + 64, 0xFF, np.uint8))
+    monkeypatch.setattr(plans, "allocate", lambda size: np.full(size + 64, 0xFF, np.uint8))
     steps = np.arange(intensities, dtype=np.float32) / (intensities - 1)
     on_the_levels = np.nextafter(steps, 0).repeat(40)[None].repeat(30, axis=0)
     for image in (photo(200, 700, 3, "float32"), on_the_levels, on_the_levels.T):

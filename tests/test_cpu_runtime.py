@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 import lumagrid as lg
 from bench.images import photo
-from kernels_cpu import runtime, team
-from kernels_cpu.crowding import Crowding
-from kernels_cpu.pixels import address
-from kernels_cpu.tiles import STRIP_ALIGNMENT, Share, Stage, share_out
+from kernels_cpu.rows.pixels import address
+from kernels_cpu.runtime import plans, team
+from kernels_cpu.runtime.crowding import Crowding
+from kernels_cpu.runtime.tiles import STRIP_ALIGNMENT, Share, Stage, share_out
 from tests.processes import ROOT, run
 
 STAGES = st.builds(
@@ -65,16 +65,16 @@ def test_one_busy_core_among_many_costs_no_threads():
 def test_threads_notice_that_they_wait_and_the_users_count_comes_back():
     code = """
         import os, numba, lumagrid as lg
-        from kernels_cpu import runtime
+        from kernels_cpu.runtime import plans
         from bench.images import photo
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
         image = photo(1500, 1500)
-        runtime._COUNT_IS_FIXED = False
+        plans._COUNT_IS_FIXED = False
         expected = lg.bilateral_filter(image)
         for _ in range(20):
             assert (lg.bilateral_filter(image) == expected).all()
-        print(runtime._crowding.threads(8, now=0) < 8)
-        runtime._crowding.threads = lambda wanted, now: 3
+        print(plans._crowding.threads(8, now=0) < 8)
+        plans._crowding.threads = lambda wanted, now: 3
         assert (lg.bilateral_filter(image) == expected).all()
         print(numba.get_num_threads())
     """
@@ -88,8 +88,8 @@ def test_an_interrupted_call_gives_the_threads_back(monkeypatch):
 
     asked, image = [], photo(400, 400)
     monkeypatch.setattr(team, "compiled", interrupt)
-    monkeypatch.setattr(runtime, "thread_count", lambda: 2)
-    monkeypatch.setattr(runtime, "_crowding", Crowding())
+    monkeypatch.setattr(plans, "thread_count", lambda: 2)
+    monkeypatch.setattr(plans, "_crowding", Crowding())
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
             lg.box_blur(image)

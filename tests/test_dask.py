@@ -12,7 +12,7 @@ import lumagrid as lg
 from bench.images import noise, photo
 from bench.operators import OPERATORS
 from bench.timing import peak_bytes
-from kernels_cpu import runtime
+from kernels_cpu.runtime import plans
 from tests.closeness import assert_close
 from tests.processes import run
 
@@ -157,7 +157,7 @@ def test_mistakes_are_refused_at_once_and_bad_values_later():
 
 def test_tasks_use_one_thread_each(monkeypatch):
     asked = []
-    monkeypatch.setattr(runtime, "thread_count", lambda: asked.append(True) or 1)
+    monkeypatch.setattr(plans, "thread_count", lambda: asked.append(True) or 1)
     image = scene(600, 600)
     lg.bilateral_filter(da.from_array(image, 300)).compute()
     assert not asked

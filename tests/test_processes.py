@@ -143,7 +143,7 @@ def test_importing_loads_nothing_heavy():
 
 PROBE = """
 import numpy as np, lumagrid as lg
-from kernels_cpu import toolkit
+from kernels_cpu.jit import toolkit
 print(lg.normalize(np.full((64, 3), 2, np.float32))[0, 0], toolkit.cache_folder() is not None)
 """
 

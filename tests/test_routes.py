@@ -264,10 +264,10 @@ def test_an_empty_batch_gives_an_empty_result(route, name):
 @pytest.mark.parametrize("name", MAIN)
 def test_these_images_are_shared_among_three_threads(monkeypatch, form, name):
     """Without this, a change of tuning could move all the tests above back onto one thread."""
-    from kernels_cpu import runtime
+    from kernels_cpu.runtime import plans
 
-    teams, arrange = [], runtime._arrange
-    monkeypatch.setattr(runtime, "_arrange", lambda p, n: teams.append(n) or arrange(p, n))
-    monkeypatch.setattr(runtime, "thread_count", lambda: 3)
+    teams, arrange = [], plans._arrange
+    monkeypatch.setattr(plans, "_arrange", lambda p, n: teams.append(n) or arrange(p, n))
+    monkeypatch.setattr(plans, "thread_count", lambda: 3)
     OPERATORS[name].with_arrays(checked_inputs(name, large(form)))(large(form))
     assert set(teams) == {3}

@@ -6,10 +6,11 @@ import pytest
 import scipy.linalg
 from numba import float32, float64, int32
 
-from kernels_cpu import simd, tiles
-from kernels_cpu.bgu_solve import solve
-from kernels_cpu.powers import quick_exp2
-from kernels_cpu.records import address_of
+from kernels_cpu import simd
+from kernels_cpu.rows.powers import quick_exp2
+from kernels_cpu.rows.solve import solve
+from kernels_cpu.runtime import tiles
+from kernels_cpu.runtime.records import address_of
 from kernels_cpu.simd import LANES, STORAGE, load, pointer, store
 
 RANDOM = np.random.default_rng(0)

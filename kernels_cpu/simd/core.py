@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import models, register_model
 
-from kernels_cpu.toolkit import Conversion, cgutils, target_features
+from kernels_cpu.jit.toolkit import Conversion, cgutils, target_features
 
 _FEATURES = target_features()
 HAS_HALF = {"+f16c", "+avx"}.issubset(_FEATURES) or platform.machine() in ("aarch64", "arm64")

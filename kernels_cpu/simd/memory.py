@@ -6,6 +6,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from kernels_cpu.jit.toolkit import cgutils
 from kernels_cpu.simd.core import (
     I32,
     LANES,
@@ -15,7 +16,6 @@ from kernels_cpu.simd.core import (
     call_llvm,
     emit_broadcast,
 )
-from kernels_cpu.toolkit import cgutils
 
 
 def emit_load(builder: Any, address: Any, lanes: int, skip: int = 0) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 from numba import types
 from numba.extending import intrinsic
 
+from kernels_cpu.jit.toolkit import cgutils
 from kernels_cpu.simd.conversion import emit_convert, emit_narrow
 from kernels_cpu.simd.core import (
     HAS_PERMUTE,
@@ -23,7 +24,6 @@ from kernels_cpu.simd.core import (
     shuffle,
 )
 from kernels_cpu.simd.memory import are_constants, emit_load, emit_store
-from kernels_cpu.toolkit import cgutils
 
 _BLOCK = 4
 _FLOATS = VectorType(types.float32, LANES)

@@ -11,8 +11,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from kernels_cpu.jit.toolkit import cgutils
 from kernels_cpu.simd.core import I32, call_llvm
-from kernels_cpu.toolkit import cgutils
 
 _IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 _RESULTS_AND_INPUTS_AS_ZERO = 0x8040  # Bits of the MXCSR register, which is the thread's own.

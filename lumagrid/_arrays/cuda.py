@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kernels_cuda.errors import first_line, require_compiler, unusable_toolkit
-from kernels_cuda.views import packed_strides
+from kernels_cuda.jit.errors import first_line, require_compiler, unusable_toolkit
+from kernels_cuda.runtime.views import packed_strides
 from lumagrid import _checks
 from lumagrid._arrays import dlpack, is_instance, is_tensor, on_device, tensors, uses_dlpack
 from lumagrid._arrays.axes import Shape
@@ -16,8 +16,8 @@ from lumagrid._loading import load
 from refimpl.backend import TYPE_RANGES, BackendUnavailableError
 
 if TYPE_CHECKING:
-    from kernels_cuda.arrays import DeviceArray
-    from kernels_cuda.driver import Stream
+    from kernels_cuda.device.arrays import DeviceArray
+    from kernels_cuda.runtime.driver import Stream
 
 _numpy_type = lru_cache(maxsize=32)(np.dtype)
 
@@ -65,7 +65,7 @@ class Device(Host):
             owner = dlpack.new_result(image, shape, dtype)
         else:
             with self._stream.gpu.current():
-                toolkit = load("kernels_cuda.toolkit")
+                toolkit = load("kernels_cuda.jit.toolkit")
                 owner = toolkit.numba_array(shape, dtype, image, self._stream.handle)
         return self._view("result", owner)[0]
 
@@ -185,7 +185,7 @@ def _back_end() -> tuple[Any, Any]:
     """The modules of the driver and of arrays, or an error that says what is missing."""
     require_compiler()
     try:
-        driver, arrays = load("kernels_cuda.driver"), load("kernels_cuda.arrays")
+        driver, arrays = load("kernels_cuda.runtime.driver"), load("kernels_cuda.device.arrays")
     except Exception as error:  # Packages that do not suit each other can raise anything.
         raise unusable_toolkit(error) from error
     try:

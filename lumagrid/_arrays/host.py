@@ -12,7 +12,11 @@ from lumagrid._loading import load
 from lumagrid._warning import warn
 from refimpl.backend import TYPE_RANGES, BackendUnavailableError, Run
 
-_PACKAGES = {"cpu": "kernels_cpu", "cuda": "kernels_cuda", "reference": "refimpl"}
+_PACKAGES = {
+    "cpu": "kernels_cpu.operators",
+    "cuda": "kernels_cuda.operators",
+    "reference": "refimpl",
+}
 _MODES_WITHOUT_LIGHT = ("P", "PA", "CMYK")  # Pillow's modes that hold indices or ink.
 _MODES_OF_OTHER_COLOURS = ("YCbCr", "LAB", "HSV")
 

@@ -26,7 +26,7 @@ def info() -> None:
         "back end cpu": "available",
         "back end reference": "available",
         "back end cuda": _cuda_status(),
-        **load("kernels_cpu.runtime").describe(),
+        **load("kernels_cpu.runtime.plans").describe(),
     }
     width = max(map(len, facts))
     for name, fact in facts.items():

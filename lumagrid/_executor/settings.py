@@ -2,20 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
 from lumagrid._arrays.axes import Axes, ChannelAxis, Shape
-from refimpl.backend import TYPE_RANGES, UNIT, Range, Run, colours_of
-
-if TYPE_CHECKING:
-    from kernels_cuda.arrays import DeviceArray
+from refimpl.backend import TYPE_RANGES, UNIT, Range, colours_of
 
 # To a type checker, a NumPy array in gives a NumPy array out. Other libraries are optional.
 # The order matters: mypy takes the last that fits.
 Image = TypeVar("Image", Any, np.ndarray)
-_Settings = TypeVar("_Settings")
 
 
 class Operand(NamedTuple):
@@ -67,7 +63,10 @@ class Layout(NamedTuple):
 
 
 class Settings(ABC):
-    """An operator's checked parameters. Subclasses are frozen dataclasses, and so hashable."""
+    """An operator's checked parameters, which are hashable.
+
+    Each operator joins this to its frozen dataclass in `refimpl`, which is all that back ends read.
+    """
 
     __slots__ = ()
     KERNELS: ClassVar[str]  # The name of the operator's module in each back end.
@@ -76,11 +75,3 @@ class Settings(ABC):
     @abstractmethod
     def lay_out(self, channel_axis: ChannelAxis, *inputs: Any, **_: Any) -> Layout:
         """Check that the inputs suit each other. There is a `Form` or None for each of `INPUTS`."""
-
-
-class Backends(NamedTuple, Generic[_Settings]):
-    """Each operator builds one under `TYPE_CHECKING`, so that mypy checks its three modules."""
-
-    reference: Run[_Settings, np.ndarray]
-    cpu: Run[_Settings, np.ndarray]
-    cuda: "Run[_Settings, DeviceArray]"

@@ -13,7 +13,7 @@ from dask._task_spec import TaskRef, convert_legacy_graph
 from dask.base import tokenize
 from dask.core import flatten
 
-from kernels_cpu import forks
+from kernels_cpu.jit import forks
 from lumagrid import _checks
 from lumagrid._arrays import is_lazy
 from lumagrid._arrays.axes import Axes, Shape, describe

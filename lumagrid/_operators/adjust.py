@@ -12,7 +12,7 @@ from lumagrid._arrays.axes import ChannelAxis, find_axes
 from lumagrid._arrays.tensors import untraced
 from lumagrid._executor.execute import Common, execute
 from lumagrid._executor.settings import Form, Image, Layout, Settings
-from lumagrid._operators.laplacian import USUAL_LEVELS, Laplacian
+from lumagrid._operators.laplacian import USUAL_LEVELS, LaplacianSettings
 from refimpl import curves
 from refimpl.backend import Range
 
@@ -22,14 +22,14 @@ _COARSEST_SAMPLES = 16
 
 @dataclass(frozen=True, slots=True)
 class Adjustment(Settings):
-    KERNELS = Laplacian.KERNELS
+    KERNELS = LaplacianSettings.KERNELS
 
     value_range: Range | None
 
     def lay_out(self, channel_axis: ChannelAxis, image: Form) -> Layout:
         axes = find_axes("image", image.shape, channel_axis)
         halvings = round(math.log2(max(axes.height, axes.width) / _COARSEST_SAMPLES))
-        laplacian = Laplacian(
+        laplacian = LaplacianSettings(
             slope=1.0,
             pyramid_levels=1 + max(halvings, 1),
             value_range=self.value_range,

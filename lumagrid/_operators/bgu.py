@@ -1,7 +1,7 @@
 """Bilateral guided upsampling: applying what `bgu_fit` has learnt."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from lumagrid._arrays import is_lazy, labelled
 from lumagrid._arrays.axes import ChannelAxis, describe, find_axes
 from lumagrid._arrays.tensors import untraced
 from lumagrid._executor.execute import Common, choose_place, execute
-from lumagrid._executor.settings import Backends, Form, Image, Layout, Operand, Settings
+from lumagrid._executor.settings import Form, Image, Layout, Operand, Settings
 from lumagrid._operators.bgu_fit import (
     CELL_SIZE,
     INTENSITY_BINS,
@@ -21,30 +21,19 @@ from lumagrid._operators.bgu_fit import (
     fit,
 )
 from lumagrid._operators.model import BGUModel
-from refimpl.backend import TYPE_RANGES, Range, Window
+from refimpl.backend import TYPE_RANGES, Range
+from refimpl.bgu import Slice
 
 
 @dataclass(frozen=True, slots=True)
-class Slice(Settings):
-    """The companion is the result of a `Fit`, for one image or for each."""
-
+class SliceSettings(Slice, Settings):
     KERNELS, INPUTS = "bgu", ("image", "model")
 
-    source_size: tuple[int, int]
-    cell: int
-    inputs: int
-    outputs: int
     keeps_alpha: bool
     has_channel_axis: bool
     dtype: np.dtype
     result_range: Range
     value_range: Range | None
-    clip: bool
-
-    def step(self, whole: Window) -> tuple[float, float]:
-        """The grid cells per pixel, along y and x."""
-        height, width = self.source_size
-        return height / (whole.height * self.cell), width / (whole.width * self.cell)
 
     def lay_out(self, channel_axis: ChannelAxis, image: Form, model: Form) -> Layout:
         axes = find_axes("image", image.shape, channel_axis)
@@ -151,12 +140,12 @@ def bgu_upsample(
 
 def _slice_of(
     model: BGUModel | Fitted, value_range: Range | None, clip: bool, dtype: Any
-) -> tuple[Slice, Any]:
+) -> tuple[SliceSettings, Any]:
     """The settings that apply a model, and its maps as their companion."""
     *nodes, depth, outputs, terms = model.coefficients.shape
     dtype = model.target_dtype if dtype is None else _checks.result_type(dtype)
     kept_range = model.target_range if dtype.kind == "f" or dtype == model.target_dtype else None
-    settings = Slice(
+    settings = SliceSettings(
         source_size=model.source_size,
         cell=model.cell_size,
         inputs=terms - 1,
@@ -169,11 +158,3 @@ def _slice_of(
         clip=bool(clip),
     )
     return settings, model.coefficients.reshape((*nodes, depth * outputs * terms))
-
-
-if TYPE_CHECKING:
-    import kernels_cpu.bgu
-    import kernels_cuda.bgu
-    import refimpl.bgu
-
-    Backends[Slice](refimpl.bgu.run, kernels_cpu.bgu.run, kernels_cuda.bgu.run)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,9 +20,10 @@ from lumagrid._arrays.host import Host
 from lumagrid._arrays.tensors import untraced
 from lumagrid._executor.execute import choose_place, take_inputs
 from lumagrid._executor.running import run
-from lumagrid._executor.settings import Backends, Form, Layout, Operand, Settings
+from lumagrid._executor.settings import Form, Layout, Operand, Settings
 from lumagrid._operators.model import MAX_CELL_SIZE, MAX_INTENSITY_BINS, BGUModel, nodes_along
 from refimpl.backend import Range, require_room
+from refimpl.bgu_fit import Fit
 
 PRIORS = ("global", "identity")
 MIN_REGULARIZATION = 1e-9
@@ -31,15 +32,9 @@ CELL_SIZE, INTENSITY_BINS, REGULARIZATION, PRIOR = 4, 8, 1e-4, "global"
 
 
 @dataclass(frozen=True, slots=True)
-class Fit(Settings):
-    """The result is packed float32. Its pixels are nodes, and its channels are their maps."""
-
+class FitSettings(Fit, Settings):
     KERNELS, INPUTS = "bgu_fit", ("source", "target", "weights")
 
-    cell: int
-    bins: int
-    regularization: float
-    prior: str
     value_range: Range | None
     target_range: Range | None
 
@@ -145,8 +140,8 @@ def bgu_fit(
 
 def check_fit(
     cell_size: Any, bins: Any, regularization: Any, prior: Any, value_range: Any, target_range: Any
-) -> Fit:
-    return Fit(
+) -> FitSettings:
+    return FitSettings(
         cell=_checks.whole("cell_size", cell_size, 1, MAX_CELL_SIZE),
         bins=_checks.whole("intensity_bins", bins, 1, MAX_INTENSITY_BINS),
         regularization=_checks.number("regularization", regularization, MIN_REGULARIZATION),
@@ -157,7 +152,7 @@ def check_fit(
 
 
 def fit(
-    place: Host, settings: Fit, inputs: Sequence[Any], channel_axis: Any, check: bool
+    place: Host, settings: FitSettings, inputs: Sequence[Any], channel_axis: Any, check: bool
 ) -> Fitted:
     """A model is no image, so it skips the executor's last step and stays where it was made."""
     inputs = [labelled.unwrap(each, inputs[0], load=True) for each in inputs]
@@ -178,11 +173,3 @@ def fit(
         keeps_alpha=target.axes.channels == source.axes.channels,
         has_channel_axis=target.axes.channel_axis is not None,
     )
-
-
-if TYPE_CHECKING:
-    import kernels_cpu.bgu_fit
-    import kernels_cuda.bgu_fit
-    import refimpl.bgu_fit
-
-    Backends[Fit](refimpl.bgu_fit.run, kernels_cpu.bgu_fit.run, kernels_cuda.bgu_fit.run)

@@ -1,25 +1,24 @@
 """The bilateral filter on a grid."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lumagrid import _checks
 from lumagrid._arrays.axes import ChannelAxis, companion_axes, find_axes, require_grey_or_rgb
 from lumagrid._arrays.tensors import untraced
 from lumagrid._executor.execute import Common, execute
-from lumagrid._executor.settings import Backends, Form, Image, Layout, Settings
+from lumagrid._executor.settings import Form, Image, Layout, Settings
 from refimpl.backend import Range
+from refimpl.bilateral import Bilateral
 
 MAX_SIGMA_SPATIAL = 1024
 _HALO_CELLS = 3  # Tiles end on nodes. From there, two cells of blur and half a cell of splat.
 
 
 @dataclass(frozen=True, slots=True)
-class Bilateral(Settings):
+class BilateralSettings(Bilateral, Settings):
     KERNELS, INPUTS = "bilateral", ("image", "guide")
 
-    cell: int
-    sigma_color: float
     value_range: Range | None
     guide_range: Range | None
 
@@ -86,7 +85,7 @@ def bilateral_filter(
     """
     if guide is None and guide_range is not None:
         raise ValueError("guide_range needs a guide: the image's own range is value_range")
-    settings = Bilateral(
+    settings = BilateralSettings(
         cell=_checks.whole("sigma_spatial", sigma_spatial, 1, MAX_SIGMA_SPATIAL),
         sigma_color=_checks.sigma_color(sigma_color),
         value_range=_checks.value_range("value_range", value_range),
@@ -94,13 +93,3 @@ def bilateral_filter(
     )
     common = Common(channel_axis, out, backend, check_values)
     return execute(settings, common, image, guide)
-
-
-if TYPE_CHECKING:
-    import kernels_cpu.bilateral
-    import kernels_cuda.bilateral
-    import refimpl.bilateral
-
-    Backends[Bilateral](
-        refimpl.bilateral.run, kernels_cpu.bilateral.run, kernels_cuda.bilateral.run
-    )

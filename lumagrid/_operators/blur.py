@@ -1,8 +1,6 @@
 """The box blur."""
 
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, assert_type
 
 import numpy as np
 
@@ -10,20 +8,16 @@ from lumagrid import _checks
 from lumagrid._arrays.axes import ChannelAxis, find_axes
 from lumagrid._arrays.tensors import untraced
 from lumagrid._executor.execute import Common, execute
-from lumagrid._executor.settings import Backends, Form, Image, Layout, Settings
+from lumagrid._executor.settings import Form, Image, Layout, Settings
+from refimpl.blur import Blur
 
 MODES = ("nearest", "reflect", "mirror", "valid")
 ARITHMETICS = ("exact", "halide")
 MAX_SIZE = 65535  # Up to here, sums of 16-bit pixels stay exact in float64.
 
 
-@dataclass(frozen=True, slots=True)
-class Blur(Settings):
+class BlurSettings(Blur, Settings):
     KERNELS = "blur"
-
-    size: int
-    mode: str
-    arithmetic: str
 
     def lay_out(self, channel_axis: ChannelAxis, image: Form) -> Layout:
         axes, size = find_axes("image", image.shape, channel_axis), self.size
@@ -41,9 +35,6 @@ class Blur(Settings):
         channels = None if axes.channel_axis is None else axes.channels
         result = axes.resized(axes.height - lost, axes.width - lost, channels)
         return Layout(image=image.numbers(axes), out=image.numbers(result), halo=size // 2)
-
-
-_blur = lru_cache(maxsize=64)(Blur)  # A frozen value is slow to make, for so quick an operator.
 
 
 @untraced
@@ -90,15 +81,8 @@ def box_blur(
         raise ValueError(f"size must be odd to have a centre: use {size - 1} or {size + 1}")
     mode = _checks.choice("mode", mode, MODES)
     arithmetic = _checks.choice("arithmetic", arithmetic, ARITHMETICS)
-    return execute(_blur(size, mode, arithmetic), Common(channel_axis, out, backend), image)
+    return execute(BlurSettings(size, mode, arithmetic), Common(channel_axis, out, backend), image)
 
 
 if TYPE_CHECKING:
-    from typing import assert_type
-
-    import kernels_cpu.blur
-    import kernels_cuda.blur
-    import refimpl.blur
-
-    Backends[Blur](refimpl.blur.run, kernels_cpu.blur.run, kernels_cuda.blur.run)
     assert_type(box_blur(np.zeros((1, 1))), np.ndarray)  # This checks `Image`, for every operator.

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from lumagrid import _checks
 from lumagrid._arrays.axes import ChannelAxis, companion_axes, find_axes
 from lumagrid._arrays.tensors import untraced
 from lumagrid._executor.execute import Common, execute
-from lumagrid._executor.settings import Backends, Form, Image, Layout, Settings
+from lumagrid._executor.settings import Form, Image, Layout, Settings
 from refimpl.backend import Range
-from refimpl.color_bilateral import REACH, cell_profile, falloff
+from refimpl.color_bilateral import REACH, ColorBilateral, cell_profile
 
 MIN_SIGMA_SPATIAL, MAX_SIGMA_SPATIAL = 0.01, 1024
 MAX_RADIUS = 256
@@ -23,21 +23,11 @@ _FELT_SIGMAS = 8  # Further out, all of a Gaussian's weight is lost in float32's
 
 
 @dataclass(frozen=True, slots=True)
-class ColorBilateral(Settings):
-    """With a `cell`, the filter works by bins, and the call's table is their `cell_profile`."""
-
+class ColorBilateralSettings(ColorBilateral, Settings):
     KERNELS, INPUTS = "color_bilateral", ("image", "guide", "weights")
 
-    sigma_spatial: float
-    sigma_color: float
-    radius: int  # Of the exact filter's disc.
-    cell: int  # 0 for the exact filter.
     value_range: Range | None
     guide_range: Range | None
-
-    def falloffs(self, colours: int) -> tuple[float, float]:
-        """What a squared distance in pixels, and a sum of squared differences, take off log2."""
-        return falloff(self.sigma_spatial), falloff(self.sigma_color) / colours
 
     def lay_out(
         self, channel_axis: ChannelAxis, image: Form, guide: Form | None, weights: Form | None
@@ -138,7 +128,7 @@ def color_bilateral(
         radius = math.ceil(_DEFAULT_SIGMAS * sigma)
     else:
         radius, cell = 0, math.ceil(sigma)
-    settings = ColorBilateral(
+    settings = ColorBilateralSettings(
         sigma_spatial=sigma,
         sigma_color=_checks.sigma_color(sigma_color),
         radius=radius,
@@ -156,15 +146,3 @@ def _profile(sigma: float, cell: int) -> np.ndarray:
     table = cell_profile(sigma, cell).astype(np.float32)
     table.flags.writeable = False
     return table
-
-
-if TYPE_CHECKING:
-    import kernels_cpu.color_bilateral
-    import kernels_cuda.color_bilateral
-    import refimpl.color_bilateral
-
-    Backends[ColorBilateral](
-        refimpl.color_bilateral.run,
-        kernels_cpu.color_bilateral.run,
-        kernels_cuda.color_bilateral.run,
-    )

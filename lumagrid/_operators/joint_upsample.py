@@ -1,29 +1,22 @@
 """Joint bilateral upsampling of depth maps, masks and class scores."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lumagrid import _checks
 from lumagrid._arrays.axes import Axes, ChannelAxis, companion_axes, find_axes
 from lumagrid._arrays.tensors import untraced
 from lumagrid._executor.execute import Common, execute
-from lumagrid._executor.settings import Backends, Form, Image, Layout, Operand, Settings
+from lumagrid._executor.settings import Form, Image, Layout, Operand, Settings
 from refimpl.backend import Range
-from refimpl.joint_upsample import FAR, NEAR
+from refimpl.joint_upsample import FAR, NEAR, JointUpsample
 
 
 @dataclass(frozen=True, slots=True)
-class JointUpsample(Settings):
-    """The result goes pixel for pixel with the guide, so that is the call's image."""
-
+class JointUpsampleSettings(JointUpsample, Settings):
     KERNELS, INPUTS = "joint_upsample", ("guide", "small", "weights")
 
-    sigma_color: float
     guide_range: Range | None
-
-    def strictness(self, colours: int) -> float:
-        """What a sum of squared differences is multiplied by, in the colour weight."""
-        return 1 / (colours * (2 * self.sigma_color) ** 2)
 
     def lay_out(
         self, channel_axis: ChannelAxis, guide: Form, small: Form | None, weights: Form | None
@@ -115,19 +108,9 @@ def joint_upsample(
     >>> lg.joint_upsample(np.array([[1000, 4000]], np.uint16), guide)
     array([[1000, 1000, 1000, 4000, 4000, 4000]], dtype=uint16)
     """
-    settings = JointUpsample(
+    settings = JointUpsampleSettings(
         sigma_color=_checks.sigma_color(sigma_color),
         guide_range=_checks.value_range("guide_range", guide_range),
     )
     common = Common(channel_axis, out, backend, check_values)
     return execute(settings, common, guide, small, weights)
-
-
-if TYPE_CHECKING:
-    import kernels_cpu.joint_upsample
-    import kernels_cuda.joint_upsample
-    import refimpl.joint_upsample
-
-    Backends[JointUpsample](
-        refimpl.joint_upsample.run, kernels_cpu.joint_upsample.run, kernels_cuda.joint_upsample.run
-    )

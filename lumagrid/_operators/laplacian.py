@@ -1,16 +1,17 @@
 """The local Laplacian filter."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lumagrid import _checks
 from lumagrid._arrays.axes import ChannelAxis, find_axes, require_grey_or_rgb
 from lumagrid._arrays.tensors import untraced
 from lumagrid._executor.execute import Common, execute
-from lumagrid._executor.settings import Backends, Form, Image, Layout, Settings
+from lumagrid._executor.settings import Form, Image, Layout, Settings
 from lumagrid._operators import curves
 from refimpl.backend import Range
 from refimpl.curves import Curve, ParisCurve
+from refimpl.laplacian import Laplacian
 
 USUAL_LEVELS, MAX_INTENSITY_LEVELS = 8, 256
 MAX_PYRAMID_LEVELS = 20
@@ -18,17 +19,10 @@ _HALO_SAMPLES = 3  # Of the coarsest level.
 
 
 @dataclass(frozen=True, slots=True)
-class Laplacian(Settings):
-    """The remapping is `slope * value` plus the call's table, as in `refimpl.curves`."""
-
+class LaplacianSettings(Laplacian, Settings):
     KERNELS = "laplacian"
 
-    slope: float
-    pyramid_levels: int
     value_range: Range | None = None
-    clip: bool = False
-    epsilon: float = 0.01  # Keeps the noise in dark pixels from growing with their brightness.
-    roll_off: bool = False  # Whether changes fade out before they clip, as `adjust` needs.
 
     def lay_out(self, channel_axis: ChannelAxis, image: Form) -> Layout:
         axes = find_axes(image.name, image.shape, channel_axis)
@@ -101,7 +95,7 @@ def local_laplacian(
     if intensity_levels is None:
         intensity_levels = curve.levels_needed() if isinstance(curve, ParisCurve) else USUAL_LEVELS
     levels = _checks.whole("intensity_levels", intensity_levels, 2, MAX_INTENSITY_LEVELS)
-    settings = Laplacian(
+    settings = LaplacianSettings(
         slope=contrast,
         pyramid_levels=_checks.whole("pyramid_levels", pyramid_levels, 1, MAX_PYRAMID_LEVELS),
         value_range=_checks.value_range("value_range", value_range),
@@ -115,13 +109,3 @@ def local_laplacian(
         raise ValueError("curve replaces detail and contrast: pass either it or them")
     common = Common(channel_axis, out, backend, check_values)
     return execute(settings, common, image, table=table)
-
-
-if TYPE_CHECKING:
-    import kernels_cpu.laplacian
-    import kernels_cuda.laplacian
-    import refimpl.laplacian
-
-    Backends[Laplacian](
-        refimpl.laplacian.run, kernels_cpu.laplacian.run, kernels_cuda.laplacian.run
-    )

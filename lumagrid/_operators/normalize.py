@@ -1,7 +1,7 @@
 """The normaliser."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -9,24 +9,18 @@ from lumagrid import _checks
 from lumagrid._arrays.axes import ChannelAxis, axis_number, describe
 from lumagrid._arrays.tensors import untraced
 from lumagrid._executor.execute import Common, execute
-from lumagrid._executor.settings import Backends, Form, Image, Layout, Operand, Settings
-from refimpl.backend import BFLOAT16, TYPE_RANGES
+from lumagrid._executor.settings import Form, Image, Layout, Operand, Settings
+from refimpl.backend import BFLOAT16
+from refimpl.normalize import Normalization
 
 _RESULT_TYPES = {"B": "float16", "H": "float32", "h": "float32"}  # Floats keep their type.
 
 
 @dataclass(frozen=True, slots=True)
-class Normalization(Settings):
+class NormalizationSettings(Normalization, Settings):
     KERNELS = "normalize"
 
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    input_scale: float | None
-    channels: int
     dtype_name: str | None  # NumPy takes None for float64 when it compares types, so not a type.
-
-    def scale_of(self, dtype: np.dtype) -> float:
-        return self.input_scale or 1 / TYPE_RANGES[dtype][1]
 
     def lay_out(self, channel_axis: ChannelAxis, image: Form) -> Layout:
         shape = image.shape
@@ -90,7 +84,7 @@ def normalize(
         input_scale = _checks.number("input_scale", input_scale)
         if abs(input_scale) < 1 / _checks.MAX_MAGNITUDE:
             raise ValueError("input_scale must not be zero: pass 1 to leave the values unscaled")
-    settings = Normalization(
+    settings = NormalizationSettings(
         mean=_per_channel("mean", mean),
         std=std,
         input_scale=input_scale,
@@ -118,13 +112,3 @@ def _float_type(dtype: Any) -> str:
     if (chosen := _checks.result_type(dtype)).kind != "f":
         raise TypeError(f"dtype must be float16, float32, float64 or bfloat16, not {chosen}")
     return chosen.char
-
-
-if TYPE_CHECKING:
-    import kernels_cpu.normalize
-    import kernels_cuda.normalize
-    import refimpl.normalize
-
-    Backends[Normalization](
-        refimpl.normalize.run, kernels_cpu.normalize.run, kernels_cuda.normalize.run
-    )

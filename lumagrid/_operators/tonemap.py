@@ -1,8 +1,8 @@
 """The tone map. `refimpl.tonemap` explains its steps."""
 
-from dataclasses import dataclass
+from dataclasses import asdict
 from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -10,31 +10,21 @@ from lumagrid import _checks
 from lumagrid._arrays.axes import Axes, ChannelAxis, find_axes, require_grey_or_rgb
 from lumagrid._arrays.tensors import untraced
 from lumagrid._executor.execute import Common, execute
-from lumagrid._executor.settings import Backends, Form, Image, Layout, Operand, Settings
-from lumagrid._operators.laplacian import Laplacian
+from lumagrid._executor.settings import Form, Image, Layout, Operand, Settings
+from lumagrid._operators.laplacian import LaplacianSettings
 from refimpl import curves
-from refimpl.tonemap import STOPS
+from refimpl.tonemap import STOPS, ToneMap
 
 _INTENSITY_LEVELS = 24  # They are less than a stop apart, which resolves the curve of the texture.
 _DETAIL_STOPS = 0.8  # Differences well below this are texture; those well above it are lighting.
 _SAMPLES_PER_SIDE = 256
 
 
-@dataclass(frozen=True, slots=True)
-class ToneMap(Settings):
-    """The companion is samples of the image that sets the exposure, for one image or for each."""
-
+class ToneMapSettings(ToneMap, Settings):
     KERNELS, INPUTS = "tonemap", ("hdr", "meter")
-    # With the call's table, this filter returns the texture of log luminance alone, in stops.
-    texture: ClassVar = Laplacian(slope=0.0, pyramid_levels=8, epsilon=0.0)
-
-    exposure: float
-    dynamic_range: float
-    detail: float
-    saturation: float
 
     def lay_out(self, channel_axis: ChannelAxis, hdr: Form, meter: Form) -> Layout:
-        layout = self.texture.lay_out(channel_axis, hdr)
+        layout = LaplacianSettings(**asdict(self.texture)).lay_out(channel_axis, hdr)
         axes = layout.image.axes
         return layout._replace(
             image=hdr.numbers(axes),
@@ -92,7 +82,7 @@ def tone_map(
     >>> bool(0 < picture.min() < 0.2 and 0.9 < picture.max() <= 1)
     True
     """
-    settings = ToneMap(
+    settings = ToneMapSettings(
         exposure=_checks.number("exposure", exposure, -20, 20),
         dynamic_range=_checks.number("dynamic_range", dynamic_range, 0, 100),
         detail=_checks.number("detail", detail, -1, 100),
@@ -123,11 +113,3 @@ def _samples(meter: Form, hdr: Axes, channel_axis: ChannelAxis) -> Operand:
 def _texture_table() -> np.ndarray:
     value, level = curves.table_axes(_INTENSITY_LEVELS)
     return curves.freeze(_DETAIL_STOPS * np.tanh((value - level) * STOPS / _DETAIL_STOPS))
-
-
-if TYPE_CHECKING:
-    import kernels_cpu.tonemap
-    import kernels_cuda.tonemap
-    import refimpl.tonemap
-
-    Backends[ToneMap](refimpl.tonemap.run, kernels_cpu.tonemap.run, kernels_cuda.tonemap.run)

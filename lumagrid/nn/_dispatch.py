@@ -7,21 +7,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kernels_cpu import forks
+from kernels_cpu.jit import forks
 from lumagrid._loading import load
 from refimpl.backend import BFLOAT16
 from refimpl.slice_apply_backend import Backend, Gradients, Inputs
 
 if TYPE_CHECKING:
-    import kernels_cpu.slice_apply
-    import kernels_cuda.slice_apply
+    import kernels_cpu.operators.slice_apply
+    import kernels_cuda.operators.slice_apply
     import refimpl.slice_apply
-    from kernels_cuda.arrays import DeviceArray
+    from kernels_cuda.device.arrays import DeviceArray
 
     # So that mypy checks each module against the interface.
     _REFERENCE: Backend[np.ndarray] = refimpl.slice_apply
-    _CPU: Backend[np.ndarray] = kernels_cpu.slice_apply
-    _CUDA: Backend[DeviceArray] = kernels_cuda.slice_apply
+    _CPU: Backend[np.ndarray] = kernels_cpu.operators.slice_apply
+    _CUDA: Backend[DeviceArray] = kernels_cuda.operators.slice_apply
 
 _CHANNELS_LAST = (0, 2, 3, 1)
 
@@ -44,15 +44,15 @@ def backward(
 
 def _package_for(image: Tensor) -> str:
     if image.is_cuda:
-        return "kernels_cuda"
-    return "refimpl" if image.dtype == torch.float64 else "kernels_cpu"
+        return "kernels_cuda.operators"
+    return "refimpl" if image.dtype == torch.float64 else "kernels_cpu.operators"
 
 
 def _choose(image: Tensor) -> tuple[Backend[Any], Callable[[Tensor | None], Any]]:
     """The back end, and a function that views a tensor as its kind of array, channels last."""
     package = _package_for(image)
     view = _as_numpy
-    if package == "kernels_cuda":
+    if package == "kernels_cuda.operators":
         view = load("lumagrid._arrays.cuda").Device(image).adopt
 
     def take(tensor: Tensor | None) -> Any:

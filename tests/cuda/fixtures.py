@@ -19,7 +19,7 @@ __all__ = ["Foreign", "all_kernels", "cuda_device", "fetch", "has_gpu", "on_the_
 
 @cache
 def has_gpu():
-    from kernels_cuda import driver
+    from kernels_cuda.runtime import driver
 
     try:
         driver.call("cuInit", 0)
@@ -30,7 +30,7 @@ def has_gpu():
 
 @cache
 def _host_driver():
-    from kernels_cuda import driver
+    from kernels_cuda.runtime import driver
     from tests.cuda.host_driver import HostDriver
 
     host, free_now = HostDriver(), driver._free
@@ -53,9 +53,9 @@ def fetch(array):
 
 def all_kernels():
     import kernels_cuda
-    from kernels_cuda.compiling import KERNELS
+    from kernels_cuda.jit.compiling import KERNELS
 
-    for module in pkgutil.iter_modules(kernels_cuda.__path__, "kernels_cuda."):
+    for module in pkgutil.walk_packages(kernels_cuda.__path__, "kernels_cuda."):
         importlib.import_module(module.name)
     return KERNELS
 
@@ -65,7 +65,7 @@ def _host_cache_folder():
     """Code for this processor is cached as cubins are, but apart from them."""
     import llvmlite.binding as llvm
 
-    from kernels_cuda import toolkit
+    from kernels_cuda.jit import toolkit
     from tests.cuda import host_code
 
     processor = llvm.get_host_cpu_name() + llvm.get_host_cpu_features().flatten()
@@ -78,7 +78,9 @@ def _host_cache_folder():
 @contextmanager
 def on_the_host(host, folder):
     """Put `host` in the driver's place, and have kernels compiled for it and cached in `folder`."""
-    from kernels_cuda import arrays, driver, toolkit
+    from kernels_cuda.device import arrays
+    from kernels_cuda.jit import toolkit
+    from kernels_cuda.runtime import driver
     from lumagrid._arrays import cuda
     from tests.cuda.host_code import compile_for_host
 
@@ -108,12 +110,12 @@ def on_the_host(host, folder):
 @pytest.fixture
 def cuda_device(request, monkeypatch):
     """None on a GPU. Without one, the `HostDriver` that stands in for it during this test."""
-    from kernels_cuda import runtime
+    from kernels_cuda.runtime import plans
 
     # Each test keeps to one order and one kind of scratch memory, and about half get each.
     choice = zlib.crc32(request.node.name.encode())
-    monkeypatch.setattr(runtime, "PACK_SCRATCH", bool(choice & 2))
-    runtime.forget_plans()
+    monkeypatch.setattr(plans, "PACK_SCRATCH", bool(choice & 2))
+    plans.forget_plans()
     if has_gpu():
         yield None
         return

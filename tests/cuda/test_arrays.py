@@ -101,7 +101,7 @@ def test_an_allocation_too_large_for_the_gpu_raises():
 @pytest.mark.parametrize("name", ["blur-wide", "bilateral", "laplacian", "tone-map", "bgu"])
 def test_any_allocation_may_fail(monkeypatch, name):
     """Each in turn: the call raises and leaves `out` alone, until at last it has all it needs."""
-    from kernels_cuda import driver
+    from kernels_cuda.runtime import driver
 
     operator, image = OPERATORS[name], noise(9, 12)
     out, allocate = np.zeros_like(image), driver.bindings.cuMemAllocFromPoolAsync

@@ -7,8 +7,8 @@ from unittest import mock
 import pytest
 
 from bench import gpu_code
-from kernels_cuda import toolkit
-from kernels_cuda.toolkit import assemble  # The real one, which `cuda_device` may replace.
+from kernels_cuda.jit import toolkit
+from kernels_cuda.jit.toolkit import assemble  # The real one, which `cuda_device` may replace.
 from tests.cuda import workloads
 
 pytestmark = pytest.mark.cuda
@@ -20,14 +20,14 @@ LOAD, STORE = r"ld\.global\.(?:nc\.)?", r"st\.global\."
 # For each kernel, what one of its variants has.
 MEANT = {
     "blur.slide": [LOAD + QUAD, STORE + QUAD],
-    "blur_wide.blur_x": [STORE + QUAD],
+    "blur.wide.blur_x": [STORE + QUAD],
     "normalize.by_tile": [LOAD + "[ub]32", STORE + PAIR, rf"st\.shared\.{QUAD}"],
-    "bilateral_splat.splat": [LOAD + QUAD, rf"ld\.shared\.{PAIR}"],
-    "bilateral_slice.slice": [LOAD + QUAD, STORE + QUAD, rf"ld\.shared\.{PAIR}"],
+    "bilateral.splat.splat": [LOAD + QUAD, rf"ld\.shared\.{PAIR}"],
+    "bilateral.slice.slice": [LOAD + QUAD, STORE + QUAD, rf"ld\.shared\.{PAIR}"],
     "bgu.slice": [LOAD + PAIR, STORE + PAIR, rf"ld\.shared\.{QUAD}"],
-    "laplacian_down.remap_and_downsample": [LOAD + QUAD, r"shfl\.sync\.down"],
-    "slice_apply_pixels.apply": [LOAD + QUAD],
-    "slice_apply_pixels.differentiate": [LOAD + QUAD],
+    "laplacian.down.remap_and_downsample": [LOAD + QUAD, r"shfl\.sync\.down"],
+    "slice_apply.pixels.apply": [LOAD + QUAD],
+    "slice_apply.pixels.differentiate": [LOAD + QUAD],
     # Threads on the host never interleave, so only the code can show that an update is atomic.
     "bgu_fit.splat": [r"red\.add\.f64"],
     "bgu_fit.sum_image": [r"red\.add\.f64"],

@@ -142,7 +142,7 @@ def test_inside_torch_compile(torch, smoothing):
 
 @pytest.mark.parametrize("name", ["bilateral-joint", "laplacian", "tone-map", "bgu"])
 def test_a_cuda_graph_replays_after_its_plan_is_gone(torch, name):
-    from kernels_cuda import runtime
+    from kernels_cuda.runtime import plans
 
     operator, first, second = OPERATORS[name], noise(37, 52), noise(37, 52, seed=1)
     tensors = []
@@ -154,7 +154,7 @@ def test_a_cuda_graph_replays_after_its_plan_is_gone(torch, name):
     call, graph = operator.bind(first, wrap=put, check_values=False), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         result = call()
-    runtime.forget_plans()
+    plans.forget_plans()
     lg.local_laplacian(first, 0.123, backend="cuda")  # This would reuse a table's memory.
     for tensor, array in zip(tensors, operator.arrays(second).values(), strict=True):
         tensor.copy_(torch.tensor(array))

@@ -10,7 +10,8 @@ import pytest
 import lumagrid as lg
 from bench.images import noise
 from bench.operators import OPERATORS, PYRAMIDS
-from kernels_cuda import arrays, driver, runtime, tables
+from kernels_cuda.device import arrays
+from kernels_cuda.runtime import driver, plans, tables
 from tests.closeness import assert_close
 from tests.cuda.fixtures import fetch, resident
 
@@ -44,7 +45,7 @@ def other_calls(host, call):
 
 @pytest.fixture(autouse=True)
 def _packed_scratch_and_no_permanent_tables(host, monkeypatch):
-    monkeypatch.setattr(runtime, "PACK_SCRATCH", True)
+    monkeypatch.setattr(plans, "PACK_SCRATCH", True)
     monkeypatch.setattr(tables, "_permanent", [])
 
 
@@ -52,7 +53,7 @@ def _packed_scratch_and_no_permanent_tables(host, monkeypatch):
 def test_a_repeated_call_plans_nothing_and_asks_little(host, monkeypatch, name):
     call, _ = on_stream(name, noise(9, 13))
     call()
-    monkeypatch.delattr(runtime, "plan_call")
+    monkeypatch.delattr(plans, "plan_call")
     assert len(other_calls(host, call)) <= 4
 
 
@@ -92,13 +93,13 @@ def test_a_table_is_freed_after_the_streams_that_read_it(host, monkeypatch):
     host.log.clear()
     for call in calls:
         call()
-    runtime.forget_plans()
+    plans.forget_plans()
     retiring = [what for what, stream in host.log if stream == driver.gpu(0).retiring.handle]
     assert retiring == [f"wait for {OURS}", f"wait for {THEIRS}", "free"]
 
 
 def test_ever_new_settings_take_bounded_memory(host, monkeypatch):
-    monkeypatch.setattr(runtime, "_MAX_PLANS", 4)
+    monkeypatch.setattr(plans, "_MAX_PLANS", 4)
     image, before = noise(5, 7), len(host.allocations)
     for detail in np.linspace(0.1, 0.9, 20):
         lg.local_laplacian(image, detail, backend="cuda")
@@ -116,7 +117,7 @@ def test_a_graph_replays_a_first_call_after_all_is_forgotten(host, name):
     finally:
         replay = host.end_capture(OURS)
     assert not fetch(out).any()
-    runtime.forget_plans()
+    plans.forget_plans()
     gc.collect()
     inputs = [
         *call.args,

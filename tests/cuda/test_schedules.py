@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 import lumagrid as lg
 from bench.images import TYPES, noise, photo
 from bench.operators import OPERATORS, SUMS
-from kernels_cuda import copying, runtime, tonemap_meter
+from kernels_cuda.device import copying
+from kernels_cuda.operators.tonemap import meter as tonemap_meter
+from kernels_cuda.runtime import plans
 from refimpl import tonemap
 from refimpl.backend import Pixels
 from tests.closeness import assert_close
@@ -22,7 +24,7 @@ pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("cuda_device")]
 @pytest.mark.parametrize("reverse", [False, True], ids=["forwards", "backwards"])
 def test_every_kernel(cuda_device, monkeypatch, reverse):
     """This is also the workload for compute-sanitizer."""
-    monkeypatch.setattr("kernels_cuda.runtime.PACK_SCRATCH", False)
+    monkeypatch.setattr("kernels_cuda.runtime.plans.PACK_SCRATCH", False)
     if cuda_device:
         cuda_device.reverse = reverse
     launched = {kernel for kernel, _ in workloads.run_all()}
@@ -88,12 +90,12 @@ def test_a_large_top_level():
 
 @pytest.mark.parametrize("name", OPERATORS)
 def test_grids_and_batches_that_are_cut_into_parts(monkeypatch, name):
-    monkeypatch.setattr("kernels_cuda.runtime.MAX_BLOCKS_YZ", 2)
+    monkeypatch.setattr("kernels_cuda.runtime.plans.MAX_BLOCKS_YZ", 2)
     dtype = OPERATORS[name].types[0]
     images = np.array([noise(35, 20, 3, dtype, seed) for seed in range(3)])
     compare(name, images)
-    monkeypatch.setattr("kernels_cuda.runtime.BATCH_BYTES", 1)
-    runtime.forget_plans()
+    monkeypatch.setattr("kernels_cuda.runtime.plans.BATCH_BYTES", 1)
+    plans.forget_plans()
     compare(name, images)
 
 
@@ -154,6 +156,6 @@ def test_percentiles_are_the_references(image):
         copying.copy(plan, out, tonemap_meter.log_percentiles(plan, Pixels(samples)))
 
     samples, out = resident(image[None]).array, resident(np.ones((1, 3), np.float32)).array
-    runtime.run_on_arrays(out.stream, planner, None, samples, out)
+    plans.run_on_arrays(out.stream, planner, None, samples, out)
     expected = tonemap._levels(tonemap._logs(image[None]))
     np.testing.assert_allclose(out.to_host(), expected, rtol=0, atol=2**-16)

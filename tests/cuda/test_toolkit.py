@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 
 import lumagrid as lg
-from kernels_cuda import cache, copying, toolkit
+from kernels_cuda.device import copying
+from kernels_cuda.jit import cache, toolkit
+from kernels_cuda.runtime import plans
 
 pytestmark = pytest.mark.cuda
 
@@ -55,7 +57,7 @@ def test_kernels_compile_without_row_stack():
     code = """
 import numpy as np, numba.np.arrayobj, scipy.linalg
 vars(np).pop("row_stack", None)
-from kernels_cuda.copying import _clear
+from kernels_cuda.device.copying import _clear
 print(_clear.compile((None,) * 4, (7, 5)).cubin[1:4].decode(), hasattr(np, "row_stack"))
 """
     assert run_python(code).split() == ["ELF", "False"]
@@ -75,7 +77,7 @@ def test_a_toolkit_that_fails_to_compile_is_reported_with_the_fix(cuda_device, m
 
     image = np.arange(6.0).reshape(2, 3)
     with monkeypatch.context() as patch:
-        patch.setattr(copying._copy, "_loaded", {})
+        plans._load.cache_clear()
         patch.delitem(vars(copying._copy), "_lowered", raising=False)
         patch.setattr(toolkit, "cache_folder", lambda: None)
         patch.setattr(toolkit, step, fail)
@@ -99,7 +101,7 @@ def fetch(variant="a", code=b"code" * 3000):
 SECOND_PROCESS = """
 import numpy as np, lumagrid as lg
 from contextlib import nullcontext
-from kernels_cuda import toolkit
+from kernels_cuda.jit import toolkit
 from tests.cuda import fixtures
 lowered, lower = [], toolkit.lower
 toolkit.lower = lambda *arguments: lowered.append(1) or lower(*arguments)

@@ -23,18 +23,19 @@ def compare(name, image, layout="interleaved", **options):
 
 
 def compare_blur(image, schedule, tile=None, mode="nearest", arithmetic="exact"):
-    from kernels_cuda import blur, runtime
+    from kernels_cuda.operators import blur
+    from kernels_cuda.runtime import plans
 
     expected = lg.box_blur(image, mode=mode, arithmetic=arithmetic, backend="reference")[None]
     source, out = resident(image[None]).array, resident(np.full_like(expected, 77)).array
     settings = blur.Schedule(mode=mode, arithmetic=arithmetic, name=schedule, tile=tile)
-    runtime.run_on_arrays(out.stream, blur.plan_3x3, settings, source, out)
+    plans.run_on_arrays(out.stream, blur.plan_3x3, settings, source, out)
     assert_close(out.to_host(), expected, SUMS if image.dtype.kind == "f" else 0)
 
 
 def compare_training(size, nodes, inputs=3, outputs=3, has_guide=True):
     """The differentiable slice and its gradients, which need no PyTorch at this level."""
-    from kernels_cuda import slice_apply
+    from kernels_cuda.operators import slice_apply
 
     def both_passes(backend, place):
         placed = Inputs(*[each if each is None else place(each) for each in given])
@@ -84,7 +85,8 @@ WORKLOADS = [
 
 def run_all():
     """The kernels and variants that were launched."""
-    from kernels_cuda import compiling, runtime
+    from kernels_cuda.jit import compiling
+    from kernels_cuda.runtime import plans
 
     load, launched = compiling.Kernel.load, {}
 
@@ -92,7 +94,7 @@ def run_all():
         launched[kernel, variant] = None
         return load(kernel, gpu, variant)
 
-    runtime.forget_plans()
+    plans.forget_plans()
     with mock.patch.object(compiling.Kernel, "load", load_and_note):
         for workload in WORKLOADS:
             workload()

@@ -22,5 +22,7 @@ def slice_apply(kernels, request, monkeypatch):
                 pytest.skip("this PyTorch cannot use the GPU")
             return on_gpu
         # The stand-in for a GPU reaches main memory, so it can work on the tensors as they are.
-        monkeypatch.setattr("lumagrid.nn._dispatch._package_for", lambda image: "kernels_cuda")
+        monkeypatch.setattr(
+            "lumagrid.nn._dispatch._package_for", lambda image: "kernels_cuda.operators"
+        )
     return nn.slice_apply

@@ -123,7 +123,8 @@ def test_nothing_is_touched_outside_the_arrays(monkeypatch, nodes, size, at_end)
     empty = torch.empty
     monkeypatch.setattr(torch, "empty", lambda *args, **kwargs: fenced(empty(*args, **kwargs)))
     monkeypatch.setattr(
-        "kernels_cpu.runtime.allocate", lambda size: guarded(np.full(size + 64, 255, np.uint8))
+        "kernels_cpu.runtime.plans.allocate",
+        lambda size: guarded(np.full(size + 64, 255, np.uint8)),
     )
     results = differentiate(nn.slice_apply, [*map(fenced, tensors)], fenced(upstream_for(*tensors)))
     assert all(map(torch.equal, results, expected))
@@ -137,12 +138,12 @@ def test_threads_follow_pytorch_and_change_no_bit():
         assert "torch" not in sys.modules
 
         import torch
-        from kernels_cpu import runtime
+        from kernels_cpu.runtime import plans
         from lumagrid import nn
         from tests.nn.scenes import differentiate, scene
 
-        teams, arrange = [], runtime._arrange
-        runtime._arrange = lambda plan, threads: teams.append(threads) or arrange(plan, threads)
+        teams, arrange = [], plans._arrange
+        plans._arrange = lambda plan, threads: teams.append(threads) or arrange(plan, threads)
         for tensors in scene((540, 960), (8, 16, 16)), scene((300, 700), (4, 2, 2), guide=False):
             results = []
             for threads in (3, 1, 2, 5, 3):

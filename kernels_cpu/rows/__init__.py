@@ -1,0 +1,1 @@
+"""What kernels do to rows of pixels: converting, borders, and steps that operators share."""

@@ -1,0 +1,1 @@
+"""Running a kernel: its plan, its tiles and its threads."""

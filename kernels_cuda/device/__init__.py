@@ -1,0 +1,1 @@
+"""What kernels do on the GPU: single instructions, pixels, and steps that operators share."""

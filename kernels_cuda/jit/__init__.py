@@ -1,0 +1,1 @@
+"""Declaring kernels, compiling them, and keeping their machine code."""

@@ -1,0 +1,1 @@
+"""Running kernels: the driver, plans and launches."""
