@@ -11,7 +11,7 @@ import click
 import numpy as np
 
 import lumagrid as lg
-from lumagrid._cli.results import write_comparison
+from lumagrid._editing.showing import preview, side_by_side
 from lumagrid._files.pixels import as_type
 from lumagrid._loading import load
 
@@ -48,8 +48,9 @@ def demo(out: Path) -> None:
         result = _first_run(act)
         seconds = min(_time(act) for _ in range(_TIMED_RUNS))
         distance = _distance(result, act.run(backend="reference"))
-        before = photo if act.before is None else lg.Picture(pixels=act.before)
-        write_comparison(out / f"{act.name}.jpg", before, lg.Picture(pixels=act.show(result)))
+        before = photo.pixels if act.before is None else act.before
+        left, after = preview(lg.Picture(pixels=before)), lg.Picture(pixels=act.show(result))
+        lg.write(out / f"{act.name}.jpg", side_by_side(left, after).pixels)
         click.echo(f"{act.name:17}{1000 * seconds:8.2f} ms   {distance}")
     click.echo(f"Before-and-after pictures are in {out}")
 

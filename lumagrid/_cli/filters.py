@@ -6,11 +6,11 @@ from typing import Any
 import click
 
 import lumagrid as lg
-from lumagrid._cli import edits
-from lumagrid._cli.options import FILE, check_options, image_files, options_of
-from lumagrid._cli.results import Files, run
-from lumagrid._cli.transfer import learn
-from lumagrid._files.formats import format_of, has_image_suffix
+from lumagrid._cli.options import FILE, check_options
+from lumagrid._cli.results import edits_files
+from lumagrid._editing import edits
+from lumagrid._editing.layers import Edit
+from lumagrid._editing.transfer import learn
 
 _VALUE_RANGE = "Black and white; by default, those of the file's type."
 _GUIDE = "An image of the same size whose edges are kept instead."
@@ -19,8 +19,7 @@ _CLIP = "Clip float results to their range."
 
 
 @click.command()
-@image_files
-@options_of(
+@edits_files(
     lg.local_laplacian,
     detail="0 leaves detail alone, 1 about doubles it, and -1 flattens it.",
     contrast="Scales large differences: below 1 compresses them.",
@@ -36,33 +35,29 @@ _CLIP = "Clip float results to their range."
     metavar="SIGMA ALPHA BETA",
     help="The curve of MATLAB's locallapfilt, in place of --detail and --contrast.",
 )
-def enhance(curve: tuple[float, float, float] | None, **options: Any) -> int:
+def enhance(curve: tuple[float, float, float] | None, **options: Any) -> Edit:
     """Boost or smooth detail without halos (local Laplacian)."""
-    files = _take_files(options)
     options["curve"] = curve and lg.paris_curve(*curve)
     check_options(lg.local_laplacian, options)
-    return run(edits.enhance(**options), files)
+    return edits.enhance(**options)
 
 
 @click.command()
-@image_files
-@options_of(
+@edits_files(
     lg.adjust,
     shadows="From -1 to 1: darkens or brightens the dark regions.",
     highlights="From -1 to 1: darkens or brightens the bright regions.",
     clarity="From -1 to 1: softens or strengthens local contrast.",
     value_range=_VALUE_RANGE,
 )
-def adjust(**options: Any) -> int:
+def adjust(**options: Any) -> Edit:
     """Set shadows, highlights and clarity (local Laplacian)."""
-    files = _take_files(options)
     check_options(lg.adjust, options)
-    return run(edits.adjust(**options), files)
+    return edits.adjust(**options)
 
 
 @click.command()
-@image_files
-@options_of(
+@edits_files(
     lg.bilateral_filter,
     sigma_spatial="How far to smooth, in pixels.",
     sigma_color="Steps well above this fraction of the range survive.",
@@ -70,16 +65,14 @@ def adjust(**options: Any) -> int:
     value_range=_VALUE_RANGE,
     guide_range=_GUIDE_RANGE,
 )
-def smooth(guide: Path | None, guide_range: Any, **options: Any) -> int:
+def smooth(guide: Path | None, guide_range: Any, **options: Any) -> Edit:
     """Smooth but keep edges (bilateral grid)."""
-    files = _take_files(options)
     check_options(lg.bilateral_filter, options)
-    return run(edits.smooth(**options, **_guide_options(guide, guide_range)), files)
+    return edits.smooth(**options, **_guide_options(guide, guide_range))
 
 
 @click.command()
-@image_files
-@options_of(
+@edits_files(
     lg.color_bilateral,
     sigma_spatial="How far to smooth, in pixels.",
     sigma_color="About twice the noise, as a fraction of the range. Larger steps survive.",
@@ -89,32 +82,28 @@ def smooth(guide: Path | None, guide_range: Any, **options: Any) -> int:
     value_range=_VALUE_RANGE,
     guide_range=_GUIDE_RANGE,
 )
-def denoise(guide: Path | None, guide_range: Any, weights: Path | None, **options: Any) -> int:
+def denoise(guide: Path | None, guide_range: Any, weights: Path | None, **options: Any) -> Edit:
     """Remove noise but keep the edges between colours (bilateral filter)."""
-    files = _take_files(options)
     check_options(lg.color_bilateral, options)
     mask = edits.weights_from(lg.read(weights)) if weights else None
-    return run(edits.denoise(mask, **options, **_guide_options(guide, guide_range)), files)
+    return edits.denoise(mask, **options, **_guide_options(guide, guide_range))
 
 
 @click.command()
-@image_files
-@options_of(
+@edits_files(
     lg.box_blur,
     size="The side of the square, in pixels; odd.",
     mode="How the image goes on past its border; valid crops it instead.",
     arithmetic="halide is Halide's 16-bit blur bit for bit, overflow included.",
 )
-def blur(**options: Any) -> int:
+def blur(**options: Any) -> Edit:
     """Average the square around each pixel (box blur)."""
-    files = _take_files(options)
     check_options(lg.box_blur, options)
-    return run(edits.blur(**options), files)
+    return edits.blur(**options)
 
 
 @click.command()
-@image_files
-@options_of(
+@edits_files(
     lg.tone_map,
     exposure="Brightens the result by this many stops.",
     dynamic_range="The stops into which the lighting is compressed.",
@@ -122,22 +111,20 @@ def blur(**options: Any) -> int:
     saturation="1 keeps colours, and 0 gives grey.",
     meter="An image that sets the exposure of all inputs, so that frames do not flicker.",
 )
-def tonemap(meter: Path | None, **options: Any) -> int:
+def tonemap(meter: Path | None, **options: Any) -> Edit:
     """Make high dynamic range ready to display.
 
     In an output folder, OpenEXR and Radiance files become PNG unless --format says otherwise.
     """
-    files = _take_files(options)
     check_options(lg.tone_map, options)
     options["meter"] = edits.meter_from(lg.read(meter)) if meter else None
-    return run(edits.tonemap(**options), files, usual_suffix=_display_suffix)
+    return edits.tonemap(**options)
 
 
 @click.command()
 @click.argument("small_in", type=FILE)
 @click.argument("small_out", type=FILE)
-@image_files
-@options_of(
+@edits_files(
     lg.bgu_upsample,
     cell_size="The side of a grid cell, in pixels of SMALL_IN.",
     intensity_bins="The grid's cells along brightness.",
@@ -148,22 +135,16 @@ def tonemap(meter: Path | None, **options: Any) -> int:
     target_range="Black and white in SMALL_OUT.",
     clip=_CLIP,
 )
-def transfer(small_in: Path, small_out: Path, weights: Path | None, **options: Any) -> int:
+def transfer(small_in: Path, small_out: Path, weights: Path | None, **options: Any) -> Edit:
     """Repeat a small copy's edit at full size (guided upsampling).
 
     SMALL_IN is a scaled-down copy of INPUT, and SMALL_OUT is that copy after any edit.
     """
-    files = _take_files(options)
     mask = lg.read(weights) if weights else None
-    return run(learn(lg.read(small_in), lg.read(small_out), mask, **options), files)
+    return learn(lg.read(small_in), lg.read(small_out), mask, **options)
 
 
 COMMANDS = (enhance, adjust, smooth, denoise, blur, tonemap, transfer)
-
-
-def _take_files(options: dict[str, Any]) -> Files:
-    """Remove and return the options that are about files, which leaves the operator's."""
-    return Files(**{name: options.pop(name) for name in Files._fields})
 
 
 def _guide_options(guide: Path | None, guide_range: Any) -> dict[str, Any]:
@@ -171,7 +152,3 @@ def _guide_options(guide: Path | None, guide_range: Any) -> dict[str, Any]:
         raise click.UsageError("--guide-range needs --guide")
     edges = edits.guide_from(lg.read(guide), guide_range) if guide else None
     return {"guide": edges, "guide_range": guide_range}
-
-
-def _display_suffix(source: Path) -> str:
-    return ".png" if has_image_suffix(source) and format_of(source).linear else source.suffix

@@ -9,11 +9,11 @@ import numpy as np
 
 import lumagrid as lg
 from lumagrid._atomic import replacing
-from lumagrid._cli import layers
 from lumagrid._cli.batch import for_each_picture
 from lumagrid._cli.messages import say
 from lumagrid._cli.options import check_options, inputs_and_output, options_of
 from lumagrid._cli.plan import find_images, require_absent
+from lumagrid._editing import layers
 from lumagrid._files.pixels import as_rgb, is_opaque
 
 

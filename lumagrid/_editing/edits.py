@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 import lumagrid as lg
-from lumagrid._cli import hidden, layers, light
-from lumagrid._cli.layers import Edit, Layer
+from lumagrid._editing import hidden, layers, light
+from lumagrid._editing.layers import Edit, Layer
 from lumagrid._files import colour
 from lumagrid._files.pixels import as_type, range_of, rounded, sparing_glow, with_room
 
@@ -17,23 +17,9 @@ from lumagrid._files.pixels import as_type, range_of, rounded, sparing_glow, wit
 Filter = Callable[..., np.ndarray]
 
 
-def in_logs(picture: lg.Picture, value_range: Any) -> bool:
-    """Linear light has no white to bin up to, unless the user names one."""
-    return light.is_hdr(picture) and value_range is None
-
-
-def binnable(colours: lg.Picture, value_range: Any) -> np.ndarray:
-    """Pixels in which equal steps look about equal."""
-    if not in_logs(colours, value_range):
-        return colours.pixels
-    if light.exceeds_log_range(colours.pixels):
-        raise ValueError("light above 65504 cannot be filtered: scale it down, or use tonemap")
-    return light.to_log(colours.pixels)
-
-
 def guide_from(picture: lg.Picture, guide_range: Any) -> np.ndarray:
     colours, alpha = layers.shown(picture)
-    return hidden.covered(binnable(colours, guide_range), layers.weights_of(alpha))
+    return hidden.covered(light.binnable(colours, guide_range), layers.weights_of(alpha))
 
 
 def weights_from(picture: lg.Picture) -> np.ndarray:
@@ -46,22 +32,22 @@ def meter_from(picture: lg.Picture) -> np.ndarray:
     return hidden.covered(light.as_light(colours).pixels, layers.weights_of(alpha))
 
 
-def _filtering(function: Filter, **options: Any) -> Edit:
-    return Edit(lambda layer: _filtered(layer, function, **options))
-
-
-def _filtered(layer: Layer, function: Filter, **options: Any) -> lg.Picture:
+def filtering(function: Filter, **options: Any) -> Edit:
     """Filter what is visible, and leave what is hidden as it was."""
-    picture, weights = layer.picture, hidden.significant(layer.weights)
-    logs = in_logs(picture, options["value_range"])
-    if "clip" in options:
-        options["clip"] &= not logs
-    pixels = function(binnable(picture, options["value_range"]), weights, **options)
-    if logs:
-        pixels = as_type(light.from_log(pixels), picture.pixels.dtype)
-    if weights is not None:
-        pixels = np.where(weights > 0, pixels, picture.pixels)
-    return replace(picture, pixels=pixels)
+
+    def colours(layer: Layer) -> lg.Picture:
+        picture, weights = layer.picture, hidden.significant(layer.weights)
+        logs = light.in_logs(picture, options["value_range"])
+        unclipped = {"clip": False} if logs and "clip" in options else {}
+        values = light.binnable(picture, options["value_range"])
+        pixels = function(values, weights, **options | unclipped)
+        if logs:
+            pixels = as_type(light.from_log(pixels), picture.pixels.dtype)
+        if weights is not None:
+            pixels = np.where(weights > 0, pixels, picture.pixels)
+        return replace(picture, pixels=pixels)
+
+    return Edit(colours)
 
 
 def _covering(operator: Filter, values: np.ndarray, weights: Any, **options: Any) -> np.ndarray:
@@ -92,29 +78,28 @@ def _weighted_bilateral(values: np.ndarray, weights: Any, **options: Any) -> np.
 
 
 def enhance(**options: Any) -> Edit:
-    return _filtering(partial(_covering, lg.local_laplacian), **options)
+    return filtering(partial(_covering, lg.local_laplacian), **options)
 
 
 def adjust(**options: Any) -> Edit:
-    sliders = _filtering(partial(_covering, lg.adjust), **options)
+    sliders = filtering(partial(_covering, lg.adjust), **options)
 
     def colours(layer: Layer) -> lg.Picture:
         picture = layer.picture
-        if not in_logs(picture, options["value_range"]):
+        if not light.in_logs(picture, options["value_range"]):
             return sliders.colours(layer)
         # The sliders are made for the curve of a display, and keep its black and its white.
         encoded = colour.to_srgb(as_type(picture.pixels, "float32"))
         shown = replace(picture, pixels=np.clip(encoded, 0, 1), linear=False)
         change = sliders.colours(layer._replace(picture=shown)).pixels - shown.pixels
-        return replace(
-            picture, pixels=with_room(colour.from_srgb(encoded + change), picture.pixels.dtype)
-        )
+        adjusted = colour.from_srgb(encoded + change)
+        return replace(picture, pixels=with_room(adjusted, picture.pixels.dtype))
 
     return Edit(colours)
 
 
 def smooth(**options: Any) -> Edit:
-    return _filtering(_weighted_bilateral, **options)
+    return filtering(_weighted_bilateral, **options)
 
 
 def denoise(mask: np.ndarray | None, **options: Any) -> Edit:
@@ -123,7 +108,7 @@ def denoise(mask: np.ndarray | None, **options: Any) -> Edit:
             raise ValueError("it has another size than --weights: they must be the same pixels")
         return lg.color_bilateral(values, weights=layers.product(weights, mask), **options)
 
-    return _filtering(weighted, **options)
+    return filtering(weighted, **options)
 
 
 def blur(**options: Any) -> Edit:
@@ -136,10 +121,8 @@ def blur(**options: Any) -> Edit:
         if weights is None or not weighs:
             return replace(picture, pixels=box(pixels))
         cover, glows = box(weights), picture._storage.premultiplied
-        weighed = (
-            pixels * sparing_glow(weights) if glows else np.where(weights > 0, pixels, 0) * weights
-        )
-        means = box(weighed) / sparing_glow(cover)
+        visible = pixels if glows else np.where(weights > 0, pixels, 0)
+        means = box(visible * sparing_glow(weights)) / sparing_glow(cover)
         if not glows:
             means = np.where(cover > 0, means, layers.centre(pixels, means))
         fit = with_room if pixels.dtype.kind == "f" else rounded
@@ -155,9 +138,8 @@ def tonemap(**options: Any) -> Edit:
         shown = lg.tone_map(cover, **options)
         if not kind.linear:
             deep = "uint16" in kind.types and layer.picture.pixels.dtype != np.uint8
-            return replace(
-                source, pixels=as_type(shown, "uint16" if deep else "uint8"), linear=False
-            )
+            shown = as_type(shown, "uint16" if deep else "uint8")
+            return replace(source, pixels=shown, linear=False)
         result = colour.from_srgb(shown)
         if layer.weights is not None:  # Clear pixels stay dark, and glow gets its cover's exposure.
             before, after = (each.sum(axis=-1, keepdims=True) for each in (cover, result))
@@ -165,4 +147,4 @@ def tonemap(**options: Any) -> Edit:
             result = np.where((cover == source.pixels).all(axis=-1, keepdims=True), result, own)
         return replace(source, pixels=result)
 
-    return Edit(colours)
+    return Edit(colours, ends_linear_light=True)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 import lumagrid as lg
-from lumagrid._cli import layers, light
-from lumagrid._cli.edits import binnable, in_logs, weights_from
-from lumagrid._cli.layers import Edit, Layer
+from lumagrid._editing import layers, light
+from lumagrid._editing.edits import weights_from
+from lumagrid._editing.layers import Edit, Layer
 from lumagrid._files import colour
 
 _SHAPE_TOLERANCE = 1.5  # Pixels of the small copy, whose size was rounded when it was made.
@@ -31,20 +31,16 @@ def learn(
         kept = [index for index in range(channels.total) if index != channels.alpha]
         target = replace(target, pixels=small_out.pixels[..., kept])
     value_range, target_range = options["value_range"], options["target_range"]
-    model = lg.bgu_fit(
-        binnable(source, value_range),
-        binnable(target, target_range),
-        weights=weights,
-        **options,
-    )
-    to_light = in_logs(target, target_range)
+    before, after = light.binnable(source, value_range), light.binnable(target, target_range)
+    model = lg.bgu_fit(before, after, weights=weights, **options)
+    to_light = light.in_logs(target, target_range)
 
     def colours(layer: Layer) -> lg.Picture:
         picture = layer.picture
         _require_same_view(source, picture)
         result = lg.bgu_apply(
             model,
-            binnable(picture, value_range),
+            light.binnable(picture, value_range),
             value_range=value_range,
             clip=clip and not to_light,
             dtype=None if target_range else _result_type(picture, target),

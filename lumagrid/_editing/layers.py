@@ -14,7 +14,15 @@ import numpy as np
 from lumagrid import Picture
 from lumagrid._files.formats import Format
 from lumagrid._files.picture import NO_DATA, Channels, channels_of
-from lumagrid._files.pixels import as_type, is_opaque, range_of, sparing_glow, split, with_room
+from lumagrid._files.pixels import (
+    as_type,
+    is_opaque,
+    join,
+    range_of,
+    sparing_glow,
+    split,
+    with_room,
+)
 
 
 class Layer(NamedTuple):
@@ -24,9 +32,12 @@ class Layer(NamedTuple):
 
 
 class Edit(NamedTuple):
+    """What becomes of a layer, and of alpha."""
+
     colours: Callable[[Layer], Picture]
     alpha: Callable[[np.ndarray], np.ndarray] = np.asarray
     reaches_bands: bool = True
+    ends_linear_light: bool = False  # Whether its results are for display.
 
 
 def pages_of(picture: Picture) -> np.ndarray:
@@ -50,8 +61,11 @@ def shown(picture: Picture) -> tuple[Picture, np.ndarray]:
     return _with_pixels(picture, colours), alpha
 
 
-def copy_of_first_page(picture: Picture) -> Picture:
-    return _with_pixels(picture, pages_of(picture)[0].copy())
+def converted(picture: Picture, convert: Callable[[Picture], Picture]) -> Picture:
+    """The picture with its grey or RGB in another encoding, and its other channels as they are."""
+    colours = meanings(picture).colours
+    result = convert(replace(picture, pixels=picture.pixels[..., :colours]))
+    return replace(result, pixels=join(result.pixels, picture.pixels[..., colours:]))
 
 
 def _with_pixels(picture: Picture, pixels: np.ndarray) -> Picture:
@@ -74,16 +88,15 @@ def apply(edit: Edit, picture: Picture, destination: Format) -> Picture:
     To save a copy of a stack, its pages may be overwritten with their results.
     """
     pages, channels, batch = pages_of(picture), meanings(picture), picture._storage.batch
-    result = _edit_page(edit, _with_pixels(picture, pages[0]), channels, destination)
+    results = (_edit_page(edit, _with_pixels(picture, p), channels, destination) for p in pages)
+    result = next(results)
     pixels = result.pixels[None]
     if len(pages) > 1:
         shape, dtype = (len(pages), *result.pixels.shape), result.pixels.dtype
         pixels = pages if (pages.shape, pages.dtype) == (shape, dtype) else np.empty(shape, dtype)
         pixels[0] = result.pixels
-        for page, edited in zip(pages[1:], pixels[1:], strict=True):
-            edited[...] = _edit_page(
-                edit, _with_pixels(picture, page), channels, destination
-            ).pixels
+        for edited in pixels[1:]:
+            edited[...] = next(results).pixels
     stored = channels_of(picture, channels.total)
     if more := pixels.shape[-1] - channels.total:  # Such as grey that has been coloured.
         colours = 3 if channels.colours + more >= 3 else 1
@@ -100,7 +113,7 @@ def _edit_page(edit: Edit, page: Picture, channels: Channels, destination: Forma
         colours, weights = with_room(colours * sparing_glow(weights), colours.dtype), None
 
     def edited(pixels: np.ndarray) -> Picture:
-        return _edit_layer(edit, Layer(replace(page, pixels=pixels), weights, destination))
+        return _edit_layer(edit, replace(page, pixels=pixels), weights, destination)
 
     result = edited(colours)
     parts = [result.pixels]
@@ -114,21 +127,20 @@ def _edit_page(edit: Edit, page: Picture, channels: Channels, destination: Forma
     return replace(result, pixels=np.concatenate(parts, axis=-1)) if parts[1:] else result
 
 
-def _edit_layer(edit: Edit, layer: Layer) -> Picture:
+def _edit_layer(
+    edit: Edit, picture: Picture, weights: np.ndarray | None, destination: Format
+) -> Picture:
     """Edit around the gaps, and mark them again in the result."""
-    picture, pixels = layer.picture, layer.picture.pixels
+    pixels = picture.pixels
     if NO_DATA not in picture.metadata:
-        return edit.colours(layer)
+        return edit.colours(Layer(picture, weights, destination))
     marker = float(picture.metadata[NO_DATA])
     if (gaps := _gaps(pixels, marker)).any():
         # Any real pixel will do in the gaps, as it is in range and has no weight.
         stand_in = np.nan_to_num(pixels[np.unravel_index(gaps.argmin(), gaps.shape[:2])])
-        stand_in = stand_in * (not gaps.all())
-        weights = ~gaps * (np.float32(1) if layer.weights is None else layer.weights)
-        layer = layer._replace(
-            picture=replace(picture, pixels=np.where(gaps, stand_in, pixels)), weights=weights
-        )
-    result = edit.colours(layer)
+        picture = replace(picture, pixels=np.where(gaps, stand_in * (not gaps.all()), pixels))
+        weights = ~gaps * (np.float32(1) if weights is None else weights)
+    result = edit.colours(Layer(picture, weights, destination))
     values = result.pixels
     if values.dtype.kind != "f":
         black, white = range_of(values.dtype)

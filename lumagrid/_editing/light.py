@@ -25,8 +25,18 @@ _HLG_A, _HLG_B, _HLG_C = 0.17883277, 0.28466892, 0.55991073
 _HLG_WHITE = 0.265
 
 
-def to_log(light: np.ndarray) -> np.ndarray:
-    light = np.clip(as_type(light, "float32"), 0, _BRIGHTEST)
+def in_logs(picture: Picture, value_range: Any) -> bool:
+    """Linear light has no white to bin up to, unless the user names one."""
+    return is_hdr(picture) and value_range is None
+
+
+def binnable(colours: Picture, value_range: Any) -> np.ndarray:
+    """Pixels in which equal steps look about equal."""
+    if not in_logs(colours, value_range):
+        return colours.pixels
+    if colours.pixels.max() > np.float32(_BRIGHTEST):
+        raise ValueError("light above 65504 cannot be filtered: scale it down, or use tonemap")
+    light = np.maximum(as_type(colours.pixels, "float32"), 0)
     logs = (np.log2(np.maximum(light, _TOE_END)) + _STOPS_BELOW_WHITE) / _STOPS
     return np.where(light <= _TOE_END, _TOE_SLOPE * light + _TOE_OFFSET, logs)
 
@@ -56,10 +66,6 @@ def is_hdr(picture: Picture) -> bool:
 def is_display_encoded(picture: Picture) -> bool:
     """Floats that neither format nor profile describes are not: they are plain numbers."""
     return not picture.linear and (picture.pixels.dtype.kind == "u" or bool(picture.icc_profile))
-
-
-def exceeds_log_range(light: np.ndarray) -> bool:
-    return bool(light.max() > np.float32(_BRIGHTEST))
 
 
 def as_light(colours: Picture) -> Picture:
