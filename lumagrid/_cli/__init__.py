@@ -3,25 +3,50 @@
 import logging
 import os
 import warnings
+from collections import UserDict
 from collections.abc import Sequence
+from importlib import import_module
 
 import click
 
 import lumagrid as lg
-from lumagrid._cli import demo, filters, machine, messages, normalize
+from lumagrid._cli import messages
 
 _INTERRUPTED = 130  # As shells report it.
 _SPARE_BLOCKS = 6  # Of 16 MiB: enough to read one photograph of 12 megapixels and write another.
+# Each command, and the module of this package that holds a function of its name.
+_COMMANDS = {
+    "adjust": "filters",
+    "blur": "filters",
+    "demo": "demo",
+    "denoise": "filters",
+    "enhance": "filters",
+    "info": "machine",
+    "normalize": "normalize",
+    "smooth": "filters",
+    "tonemap": "filters",
+    "transfer": "filters",
+    "warmup": "machine",
+}
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+class _OnDemand(UserDict):
+    """Imports only the command that is run, so that it starts quickly."""
+
+    def __getitem__(self, name: str) -> click.Command:
+        return getattr(import_module(f"{__name__}.{self.data[name]}"), name)
+
+
+@click.group(
+    commands=_OnDemand(_COMMANDS),
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+    epilog=messages.examples(
+        "adjust backlit.jpg -o bright.jpg --shadows 0.6", "denoise night/ -o clean/", "blur --help"
+    ),
+)
 @click.version_option(lg.__version__, prog_name="lumagrid")
 def command() -> None:
     """Fast edge-aware filters for image files and folders of them."""
-
-
-for each in (*filters.COMMANDS, normalize.normalize, demo.demo, machine.info, machine.warmup):
-    command.add_command(each)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

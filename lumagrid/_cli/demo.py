@@ -11,6 +11,7 @@ import click
 import numpy as np
 
 import lumagrid as lg
+from lumagrid._cli.messages import examples
 from lumagrid._editing.showing import preview, side_by_side
 from lumagrid._files.pixels import as_type
 from lumagrid._loading import load
@@ -29,7 +30,7 @@ class _Act(NamedTuple):
     before: np.ndarray | None = None  # By default, the photograph.
 
 
-@click.command()
+@click.command(epilog=examples("demo --out pictures"))
 @click.option(
     "--out",
     default="lumagrid-demo",

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import lumagrid as lg
+from lumagrid._cli.messages import examples
 from lumagrid._cli.options import FILE, check_options
 from lumagrid._cli.results import edits_files
 from lumagrid._editing import edits
@@ -18,7 +19,7 @@ _GUIDE_RANGE = "Black and white in the guide."
 _CLIP = "Clip float results to their range."
 
 
-@click.command()
+@click.command(epilog=examples("enhance photo.jpg -o crisp.jpg --detail 0.5 --compare"))
 @edits_files(
     lg.local_laplacian,
     detail="0 leaves detail alone, 1 about doubles it, and -1 flattens it.",
@@ -42,7 +43,7 @@ def enhance(curve: tuple[float, float, float] | None, **options: Any) -> Edit:
     return edits.enhance(**options)
 
 
-@click.command()
+@click.command(epilog=examples("adjust backlit.jpg -o bright.jpg --shadows 0.6 --highlights -0.4"))
 @edits_files(
     lg.adjust,
     shadows="From -1 to 1: darkens or brightens the dark regions.",
@@ -56,7 +57,7 @@ def adjust(**options: Any) -> Edit:
     return edits.adjust(**options)
 
 
-@click.command()
+@click.command(epilog=examples("smooth scans/ -o smooth/ --sigma-spatial 4 --format tif"))
 @edits_files(
     lg.bilateral_filter,
     sigma_spatial="How far to smooth, in pixels.",
@@ -71,7 +72,9 @@ def smooth(guide: Path | None, guide_range: Any, **options: Any) -> Edit:
     return edits.smooth(**options, **_guide_options(guide, guide_range))
 
 
-@click.command()
+@click.command(
+    epilog=examples("denoise night.jpg -o clean.jpg --sigma-spatial 2 --sigma-color 0.06")
+)
 @edits_files(
     lg.color_bilateral,
     sigma_spatial="How far to smooth, in pixels.",
@@ -89,7 +92,7 @@ def denoise(guide: Path | None, guide_range: Any, weights: Path | None, **option
     return edits.denoise(mask, **options, **_guide_options(guide, guide_range))
 
 
-@click.command()
+@click.command(epilog=examples("blur photo.jpg -o soft.jpg --size 9"))
 @edits_files(
     lg.box_blur,
     size="The side of the square, in pixels; odd.",
@@ -102,7 +105,12 @@ def blur(**options: Any) -> Edit:
     return edits.blur(**options)
 
 
-@click.command()
+@click.command(
+    epilog=examples(
+        "tonemap forest.exr -o forest.jpg --exposure 0.5",
+        "tonemap frames/ -o shown/ --meter frames/0001.exr",
+    )
+)
 @edits_files(
     lg.tone_map,
     exposure="Brightens the result by this many stops.",
@@ -121,7 +129,7 @@ def tonemap(meter: Path | None, **options: Any) -> Edit:
     return edits.tonemap(**options)
 
 
-@click.command()
+@click.command(epilog=examples("transfer small.png small-edited.png full.tif -o full-edited.tif"))
 @click.argument("small_in", type=FILE)
 @click.argument("small_out", type=FILE)
 @edits_files(
@@ -142,9 +150,6 @@ def transfer(small_in: Path, small_out: Path, weights: Path | None, **options: A
     """
     mask = lg.read(weights) if weights else None
     return learn(lg.read(small_in), lg.read(small_out), mask, **options)
-
-
-COMMANDS = (enhance, adjust, smooth, denoise, blur, tonemap, transfer)
 
 
 def _guide_options(guide: Path | None, guide_range: Any) -> dict[str, Any]:

@@ -34,6 +34,11 @@ def _spell_out(error: UnicodeError) -> tuple[str | bytes, int]:
     return _PLAIN_SIGNS.get(letter, ascii(letter)[1:-1]), error.start + 1
 
 
+def examples(*lines: str) -> str:
+    """The end of a command's help. A backspace has Click keep the lines as they are."""
+    return "\n  lumagrid ".join(["\b\nExamples:", *lines])
+
+
 def say(kind: str, text: str) -> None:
     start = _CLEAR_LINE if sys.stderr.isatty() else ""
     click.echo(f"{start}{kind}: {' '.join(text.splitlines())}", err=True)

@@ -10,7 +10,7 @@ import numpy as np
 import lumagrid as lg
 from lumagrid._atomic import replacing
 from lumagrid._cli.batch import for_each_picture
-from lumagrid._cli.messages import say
+from lumagrid._cli.messages import examples, say
 from lumagrid._cli.options import check_options, inputs_and_output, options_of
 from lumagrid._cli.plan import find_images, require_absent
 from lumagrid._editing import layers
@@ -52,7 +52,7 @@ class _Stack:
         )
 
 
-@click.command()
+@click.command(epilog=examples("normalize crops/ -o batch.npy --mean 0.5 --std 0.2,0.3,0.2"))
 @inputs_and_output("The .npy file, of shape (images, height, width, channels).")
 @options_of(
     lg.normalize,
