@@ -22,8 +22,13 @@ SHOWN_LINES = 40  # Of a check that fails.
 
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
 # Named one by one, as other test files import packages that have nothing to do with the GPU.
-_SHARED = ("oracles", "numerics", "arguments", "routes", "model")
-SHARED_TESTS = [f"tests/test_{name}.py" for name in _SHARED]
+SHARED_TESTS = [
+    "tests/operators/test_oracles.py",
+    "tests/operators/test_numerics.py",
+    "tests/operators/test_routes.py",
+    "tests/operators/bgu/test_model.py",
+    "tests/api/test_arguments.py",
+]
 SANITIZED_TEST = "tests/cuda/test_schedules.py::test_every_kernel[forwards]"
 SANITIZER_TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
 

@@ -35,8 +35,8 @@ _CUDA = pytest.param(
 
 
 def pytest_collection_modifyitems(items):
-    """A long test that started last would leave the other workers idle."""
-    items.sort(key=lambda item: item.get_closest_marker("long") is None)
+    """A slow test that started last would leave the other workers idle."""
+    items.sort(key=lambda item: item.get_closest_marker("slow") is None)
 
 
 def _ready(request):

@@ -199,7 +199,7 @@ def test_the_cache_notices_a_changed_helper(install):
     assert run(PROBE, install, **cache).split() == ["4.0", "True"]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "target",
     [
@@ -213,7 +213,7 @@ def test_other_targets(target):
 import pytest
 wanted = "test_simd or test_bounds or (test_sizes and cpu)"
 raise SystemExit(pytest.main(["-q", "-p", "no:cacheprovider", "-k", wanted,
-    "tests/test_simd.py", "tests/test_bounds.py", "tests/test_oracles.py"]))
+    "tests/cpu/test_simd.py", "tests/operators/test_bounds.py", "tests/operators/test_oracles.py"]))
 """
     assert " passed" in run(code, **target)
 
