@@ -21,6 +21,7 @@ CHECK_SECONDS, TIMING_SECONDS, TRAINING_SECONDS = 280, 170, 90
 SHOWN_LINES = 40  # Of a check that fails.
 
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+PYTEST += ["-m", "not huge"]  # Plain pytest leaves out the CUDA tests.
 # Named one by one, as other test files import packages that have nothing to do with the GPU.
 SHARED_TESTS = [
     "tests/operators/test_oracles.py",

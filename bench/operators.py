@@ -1,4 +1,4 @@
-"""The table of operators that drives the oracle tests and the benchmarks."""
+"""The table of operators that drives the benchmarks and, through `tests/table.py`, the tests."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -9,19 +9,6 @@ import numpy as np
 
 import lumagrid as lg
 from bench.images import LAYOUTS, TYPES, convert, to_unit
-
-# Tolerances are fractions of the range. Rounding to the result's type is allowed for separately.
-#
-# A sum of up to a few hundred float32 terms, each rounded by 6e-8.
-SUMS = 4e-6
-# Eight pyramid levels of such sums; recolouring a dark pixel then scales their error up.
-PYRAMIDS = 2e-5
-# float32 coefficients, which may be tens in size and cancel each other.
-MAPS = 2e-5
-# PYRAMIDS in units of 20 stops, and the logarithms' last bits may move a pixel by a table row.
-LOGS = 1e-3
-# Weights that are good to 3e-6, from exponents in float32 that may be tens in size.
-WEIGHTS = 1e-5
 
 Arrays = dict[str, np.ndarray]
 
@@ -75,7 +62,6 @@ def _shrunk_with_holes(image: np.ndarray) -> Arrays:
 @dataclass(frozen=True)
 class Operator:
     function: Callable
-    tolerance: float
     options: dict = field(default_factory=dict)
     arrays: Callable = _alone  # From a (..., H, W, C) image to the function's array arguments.
     channels: tuple = (1, 2, 3, 4)
@@ -116,38 +102,31 @@ HALIDE_BLUR = {"mode": "valid", "arithmetic": "halide"}
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 OPERATORS = {
-    "blur": Operator(lg.box_blur, SUMS, channels=_ANY),
-    "blur-halide": Operator(lg.box_blur, 0, HALIDE_BLUR, types=("uint16",), smallest=3),
-    "blur-wide": Operator(lg.box_blur, SUMS, {"size": 11, "mode": "reflect"}, channels=_ANY),
-    "bilateral": Operator(lg.bilateral_filter, SUMS),
+    "blur": Operator(lg.box_blur, channels=_ANY),
+    "blur-halide": Operator(lg.box_blur, HALIDE_BLUR, types=("uint16",), smallest=3),
+    "blur-wide": Operator(lg.box_blur, {"size": 11, "mode": "reflect"}, channels=_ANY),
+    "bilateral": Operator(lg.bilateral_filter),
     "bilateral-joint": Operator(
-        lg.bilateral_filter, SUMS, {"sigma_spatial": 3, "sigma_color": 0.07}, _guided, (1, 3, 4, 7)
+        lg.bilateral_filter, {"sigma_spatial": 3, "sigma_color": 0.07}, _guided, (1, 3, 4, 7)
     ),
-    "color": Operator(
-        lg.color_bilateral, WEIGHTS, {"sigma_spatial": 1.5, "radius": 2}, channels=(1, 3, 5)
-    ),
-    "color-bins": Operator(lg.color_bilateral, WEIGHTS, {"sigma_spatial": 8}, channels=(1, 3)),
+    "color": Operator(lg.color_bilateral, {"sigma_spatial": 1.5, "radius": 2}, channels=(1, 3, 5)),
+    "color-bins": Operator(lg.color_bilateral, {"sigma_spatial": 8}, channels=(1, 3)),
     "color-joint": Operator(
-        lg.color_bilateral, WEIGHTS, {"radius": 2}, _guided_with_holes, (3,), _COMMON_TYPES
+        lg.color_bilateral, {"radius": 2}, _guided_with_holes, (3,), _COMMON_TYPES
     ),
-    "laplacian": Operator(lg.local_laplacian, PYRAMIDS),
+    "laplacian": Operator(lg.local_laplacian),
     "laplacian-paris": Operator(
         lg.local_laplacian,
-        PYRAMIDS,
         {"curve": lg.paris_curve(0.2, 0.5, 0.8), "intensity_levels": 11, "pyramid_levels": 4},
     ),
-    "adjust": Operator(lg.adjust, PYRAMIDS, {"shadows": 0.8, "highlights": -0.6, "clarity": 0.5}),
-    "tone-map": Operator(lg.tone_map, LOGS),
-    "bgu": Operator(lg.bgu_upsample, MAPS, {}, _edited),
-    "bgu-spec": Operator(lg.bgu_upsample, MAPS, SPEC_BGU, partial(_edited, shrink=(8, 8))),
-    "bgu-weighted": Operator(
-        lg.bgu_upsample, MAPS, {"cell_size": 5, "intensity_bins": 3}, _weighted
-    ),
-    "bgu-five-outputs": Operator(lg.bgu_upsample, MAPS, {}, partial(_edited, outputs=5)),
-    "upsample": Operator(lg.joint_upsample, WEIGHTS, {}, _shrunk, (1, 3, 5)),
-    "upsample-holes": Operator(
-        lg.joint_upsample, WEIGHTS, {}, _shrunk_with_holes, (3,), _COMMON_TYPES
-    ),
-    "normalize": Operator(lg.normalize, SUMS, IMAGENET, channels=(3,)),
-    "normalize-three": Operator(lg.normalize, SUMS, {"channels": 3, "dtype": "f4"}, channels=(3,)),
+    "adjust": Operator(lg.adjust, {"shadows": 0.8, "highlights": -0.6, "clarity": 0.5}),
+    "tone-map": Operator(lg.tone_map),
+    "bgu": Operator(lg.bgu_upsample, {}, _edited),
+    "bgu-spec": Operator(lg.bgu_upsample, SPEC_BGU, partial(_edited, shrink=(8, 8))),
+    "bgu-weighted": Operator(lg.bgu_upsample, {"cell_size": 5, "intensity_bins": 3}, _weighted),
+    "bgu-five-outputs": Operator(lg.bgu_upsample, {}, partial(_edited, outputs=5)),
+    "upsample": Operator(lg.joint_upsample, {}, _shrunk, (1, 3, 5)),
+    "upsample-holes": Operator(lg.joint_upsample, {}, _shrunk_with_holes, (3,), _COMMON_TYPES),
+    "normalize": Operator(lg.normalize, IMAGENET, channels=(3,)),
+    "normalize-three": Operator(lg.normalize, {"channels": 3, "dtype": "f4"}, channels=(3,)),
 }

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from bench.images import photo
-from bench.operators import OPERATORS
+from tests.table import OPERATORS
 
 # Each has work for three threads. A band of the batch is one of its images.
 FORMS = {"single": (330, 304), "batch": (3, 112, 304)}

@@ -5,8 +5,8 @@ import pytest
 
 import lumagrid as lg
 from bench.images import TYPES, convert, noise, photo
-from bench.operators import OPERATORS
 from tests.closeness import assert_close
+from tests.table import OPERATORS
 
 MAIN = ["blur", "bilateral", "laplacian", "tone-map", "bgu", "normalize"]
 BINNING = ["bilateral", "bilateral-joint", "laplacian", "tone-map", "bgu"]

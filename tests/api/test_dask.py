@@ -10,11 +10,11 @@ import pytest
 
 import lumagrid as lg
 from bench.images import noise, photo
-from bench.operators import OPERATORS
 from bench.timing import peak_bytes
 from kernels_cpu.runtime import plans
 from tests.closeness import assert_close
 from tests.processes import run
+from tests.table import OPERATORS
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
@@ -237,7 +237,7 @@ def test_query_planning():
     code = """
         import dask.array as da, numpy as np
         from bench.images import photo
-        from bench.operators import OPERATORS
+        from tests.table import OPERATORS
         from tests.closeness import assert_close
         from tests.routes import Route
 

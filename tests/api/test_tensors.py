@@ -5,7 +5,7 @@ import pytest
 
 import lumagrid as lg
 from bench.images import photo
-from bench.operators import OPERATORS
+from tests.table import OPERATORS
 
 torch = pytest.importorskip("torch")
 

@@ -8,9 +8,9 @@ from hypothesis.extra.numpy import array_shapes
 
 import lumagrid as lg
 from bench.images import noise
-from bench.operators import OPERATORS
 from tests.closeness import assert_close
 from tests.cuda.fixtures import Foreign, fetch, resident
+from tests.table import OPERATORS
 
 pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("cuda_device")]
 

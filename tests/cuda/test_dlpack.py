@@ -9,9 +9,9 @@ import pytest
 
 import lumagrid as lg
 from bench.images import TYPES, noise
-from bench.operators import OPERATORS
 from tests.closeness import assert_close
 from tests.cuda.fixtures import fetch, resident
+from tests.table import OPERATORS
 
 pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("host")]
 needs_versioned_capsules = pytest.mark.skipif(

@@ -8,9 +8,9 @@ import pytest
 
 import lumagrid as lg
 from bench.images import noise
-from bench.operators import OPERATORS, SUMS
 from tests.closeness import assert_close
 from tests.cuda.fixtures import has_gpu
+from tests.table import OPERATORS, SUMS
 
 DELAY_CYCLES = 200_000_000  # About 0.1 s: work that ignored the stream would be done by then.
 

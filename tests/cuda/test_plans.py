@@ -9,11 +9,11 @@ import pytest
 
 import lumagrid as lg
 from bench.images import noise
-from bench.operators import OPERATORS, PYRAMIDS
 from kernels_cuda.device import arrays
 from kernels_cuda.runtime import driver, plans, tables
 from tests.closeness import assert_close
 from tests.cuda.fixtures import fetch, resident
+from tests.table import OPERATORS, PYRAMIDS
 
 pytestmark = pytest.mark.cuda
 

@@ -11,9 +11,9 @@ import pytest
 import lumagrid as lg
 from bench import gpu_timings
 from bench.images import noise
-from bench.operators import OPERATORS
 from tests.cuda.fixtures import Foreign, resident
 from tests.cuda.host_driver import FIRST_OWN_STREAM
+from tests.table import OPERATORS
 
 pytestmark = pytest.mark.cuda
 

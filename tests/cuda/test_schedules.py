@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 import lumagrid as lg
 from bench.images import TYPES, noise, photo
-from bench.operators import OPERATORS, SUMS
 from kernels_cuda.device import copying
 from kernels_cuda.operators.tonemap import meter as tonemap_meter
 from kernels_cuda.runtime import plans
@@ -17,6 +16,7 @@ from tests.closeness import assert_close
 from tests.cuda import workloads
 from tests.cuda.fixtures import all_kernels, resident
 from tests.cuda.workloads import SCHEDULES, compare, compare_blur
+from tests.table import OPERATORS, SUMS
 
 pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("cuda_device")]
 

@@ -7,11 +7,11 @@ import numpy as np
 
 import lumagrid as lg
 from bench.images import noise
-from bench.operators import OPERATORS, SUMS
 from refimpl import slice_apply as reference_slice
 from refimpl.slice_apply_backend import Gradients, Inputs
 from tests.closeness import assert_close
 from tests.cuda.fixtures import resident
+from tests.table import OPERATORS, SUMS
 
 SCHEDULES = ("inline", "cache", "slide", "slide_vector")
 

@@ -13,12 +13,12 @@ import pytest
 
 import lumagrid as lg
 from bench.images import noise
-from bench.operators import OPERATORS
 from kernels_cpu.operators.laplacian import table as laplacian_table
 from kernels_cpu.runtime import plans
 from lumagrid._arrays.host import Host
 from tests import guards
 from tests.processes import start
+from tests.table import OPERATORS
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 SIZES = [

@@ -5,7 +5,7 @@ import pytest
 
 import lumagrid as lg
 from bench.images import photo
-from bench.operators import SUMS
+from tests.table import SUMS
 
 
 @pytest.mark.parametrize("size", [3, 5, 9, 181, 183, 301])

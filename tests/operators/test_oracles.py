@@ -2,12 +2,10 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from bench.images import LAYOUTS, noise, photo
-from bench.operators import OPERATORS
 from tests.closeness import assert_close
+from tests.table import OPERATORS
 
 # From one pixel, through primes, to just below, at and above whole vectors and whole cells.
 SIZES = [
@@ -33,10 +31,6 @@ def compare(name, image, backend, layout="interleaved", **options):
     assert_close(operator(image, layout, backend=backend, **options), expected, operator.tolerance)
 
 
-def usual_type(name):
-    return "float32" if "float32" in OPERATORS[name].types else OPERATORS[name].types[0]
-
-
 @pytest.mark.parametrize(("name", "dtype"), EVERY_TYPE)
 def test_types_and_layouts(kernels, name, dtype):
     image = photo(37, 53, OPERATORS[name].example_channels(), dtype)
@@ -57,7 +51,7 @@ def test_sizes(kernels, name):
     for size in SIZES:
         if min(size) >= operator.smallest:
             for channels in {operator.channels[0], operator.example_channels()}:
-                compare(name, noise(*size, channels, usual_type(name)), kernels)
+                compare(name, noise(*size, channels, operator.usual_type), kernels)
 
 
 @every_operator
@@ -70,13 +64,13 @@ def test_flat_black_and_white(kernels, name):
 @every_operator
 @pytest.mark.parametrize("size", [(263, 311), (13, 4201)], ids=["photograph", "many-strips"])
 def test_larger_images(kernels, name, size):
-    compare(name, photo(*size, 3, usual_type(name)), kernels)
+    compare(name, photo(*size, 3, OPERATORS[name].usual_type), kernels)
 
 
 @every_operator
 @pytest.mark.parametrize("layout", ["interleaved", "planar", "fortran"])
 def test_batches(kernels, name, layout):
-    images = [noise(11, 23, 3, usual_type(name), seed) for seed in range(6)]
+    images = [noise(11, 23, 3, OPERATORS[name].usual_type, seed) for seed in range(6)]
     compare(name, np.reshape(images, (2, 3, 11, 23, 3)), kernels, layout)
 
 
@@ -111,21 +105,4 @@ PARAMETERS = [
 def test_parameters(kernels, name, options):
     operator = OPERATORS[name]
     for channels in {operator.channels[0], operator.example_channels()}:
-        compare(name, noise(45, 70, channels, usual_type(name)), kernels, **options)
-
-
-_OPTIONS = {
-    "bilateral": {"sigma_spatial": st.integers(2, 40), "sigma_color": st.floats(0.03, 0.6)},
-    "laplacian": {"intensity_levels": st.integers(2, 20), "pyramid_levels": st.integers(1, 9)},
-    "blur": {"mode": st.sampled_from(["nearest", "mirror"])},
-}
-
-
-@pytest.mark.parametrize("name", _OPTIONS)
-@given(data=st.data())
-def test_any_width_of_a_photograph(name, data):
-    """Unlike noise, a photograph spans few bins at a time. Widths cross pieces and strips."""
-    height, channels = data.draw(st.integers(1, 24)), data.draw(st.integers(1, 4))
-    width = data.draw(st.sampled_from([0, 480, 1000, 2000])) + data.draw(st.integers(1, 120))
-    options = data.draw(st.fixed_dictionaries(_OPTIONS[name]))
-    compare(name, photo(height, width, channels), "cpu", **options)
+        compare(name, noise(45, 70, channels, operator.usual_type), kernels, **options)

@@ -11,9 +11,9 @@ import pytest
 
 import lumagrid as lg
 from bench.images import LAYOUTS, TYPES
-from bench.operators import OPERATORS
 from tests.closeness import assert_close
 from tests.routes import FORMS, Route, in_band, large
+from tests.table import OPERATORS
 
 MAIN = ["blur", "bilateral", "laplacian", "tone-map", "bgu", "normalize"]
 # Each input that is checked: its row of the table, its name there and in errors, and its range.
@@ -142,7 +142,7 @@ OPTIONS = [
 @every_form
 @pytest.mark.parametrize(("name", "options"), OPTIONS, ids=lambda each: str(each)[:40])
 def test_options(route, form, name, options):
-    image = large(form, dtype="float32" if "float32" in OPERATORS[name].types else "uint16")
+    image = large(form, dtype=OPERATORS[name].usual_type)
     expected = _expected(name, form, image, options)
     assert_close(route(name, image, **options), expected, OPERATORS[name].tolerance)
 

@@ -10,9 +10,9 @@ import pytest
 import lumagrid as lg
 from bench import color
 from bench.images import noise, photo
-from bench.operators import WEIGHTS
 from bench.timing import peak_bytes
 from tests.closeness import assert_close
+from tests.table import WEIGHTS
 
 EXACT, BINS = {"sigma_spatial": 1.3}, {"sigma_spatial": 4.5}
 both_forms = pytest.mark.parametrize("form", [EXACT, BINS], ids=["exact", "bins"])

@@ -9,9 +9,9 @@ import pytest
 import lumagrid as lg
 from bench import color
 from bench.images import noise, photo
-from bench.operators import WEIGHTS
 from bench.timing import peak_bytes
 from tests.closeness import assert_close
+from tests.table import WEIGHTS
 
 
 @pytest.mark.parametrize("ratio", [4, 8, 16])
