@@ -11,6 +11,7 @@ from lumagrid._operators.bilateral import bilateral_filter
 from lumagrid._operators.blur import box_blur
 from lumagrid._operators.color_bilateral import color_bilateral
 from lumagrid._operators.curves import paris_curve
+from lumagrid._operators.guided import guided_filter
 from lumagrid._operators.joint_upsample import joint_upsample
 from lumagrid._operators.laplacian import local_laplacian
 from lumagrid._operators.model import BGUModel
@@ -31,6 +32,7 @@ __all__ = [
     "bilateral_filter",
     "box_blur",
     "color_bilateral",
+    "guided_filter",
     "joint_upsample",
     "local_laplacian",
     "normalize",
