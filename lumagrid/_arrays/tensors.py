@@ -24,6 +24,11 @@ def numpy_type(dtype: Any) -> np.dtype:
 
 def type_of(name: str, tensor: Any) -> np.dtype:
     """The NumPy type of a tensor that is fit to be the argument of this name."""
+    if _is_being_recorded():
+        raise RuntimeError(
+            f"{name} is a tensor in a model that is being traced or exported, and PyTorch cannot "
+            "record this function: call it before or after the model, or use torch.compile"
+        )
     if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
         raise TypeError(
             f"{name} requires a gradient, which this function cannot give: use .detach(), or "
@@ -33,6 +38,12 @@ def type_of(name: str, tensor: Any) -> np.dtype:
     if dtype is None or (dtype is BFLOAT16 and name != "out"):
         raise _checks.unsupported_type(name, tensor.dtype, "float()")
     return dtype
+
+
+def _is_being_recorded() -> bool:
+    """A tracer sees only PyTorch's operators, so it would record our result as empty memory."""
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")  # `torch.export` uses these.
+    return sys.modules["torch"].jit.is_tracing() or bool(proxies and proxies.get_proxy_mode())
 
 
 def as_numpy(name: str, tensor: Any) -> np.ndarray:

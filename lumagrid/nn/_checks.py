@@ -1,11 +1,15 @@
 """Checks of the slice's tensors. They look at no values, so they never wait for a GPU."""
 
+from typing import Literal
+
 import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
 from lumagrid._checks import choice
 from refimpl.slice_apply_backend import ALIGNMENTS
+
+Alignment = Literal["nerfstudio", "gsplat", "hdrnet"]
 
 _TYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 MOST_NODES = 4096  # float32 must still place a pixel finely between the last two bins.

@@ -7,18 +7,19 @@ import torch
 from torch import Tensor
 
 from lumagrid import _checks
-from lumagrid.nn import _dispatch
-from lumagrid.nn._checks import check_argument, check_call
+from lumagrid.nn import _dispatch, _portable
+from lumagrid.nn._checks import Alignment, check_argument, check_call
 from refimpl.slice_apply_backend import ALIGNMENTS, Gradients, Inputs
 
 
 def slice_apply(
-    grid: Tensor, image: Tensor, guide: Tensor | None = None, *, alignment: str = "nerfstudio"
+    grid: Tensor, image: Tensor, guide: Tensor | None = None, *, alignment: Alignment = "nerfstudio"
 ) -> Tensor:
     """Give each pixel an affine map from a bilateral grid, and apply it.
 
     The map is interpolated at the pixel's place and its guide's value, as by `grid_sample` with
     `padding_mode="border"`. Gradients reach all three tensors, and repeat to the last bit.
+    `torch.onnx.export` writes the slice as standard operators of opset 20.
 
     Parameters
     ----------
@@ -61,6 +62,9 @@ def slice_apply(
     if torch.is_autocast_enabled("cuda" if image.is_cuda else "cpu"):
         dtype = torch.promote_types(dtype, torch.float32)
     wide_grid = grid if grid.dtype == torch.float64 else grid.float()
+    if torch.onnx.is_in_onnx_export():
+        check_call(wide_grid, image, guide, alignment, dtype)
+        return _portable.slice_apply(wide_grid, image, guide, alignment, dtype)
     return _forward(wide_grid, image, guide, alignment, dtype)
 
 

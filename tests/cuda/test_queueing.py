@@ -93,6 +93,7 @@ LIBRARIES = {
     "torch": SimpleNamespace(
         Tensor=Tensor,
         uint16=np.uint16,
+        jit=SimpleNamespace(is_tracing=lambda: False),
         empty=lambda shape, dtype, device: Tensor(np.empty(shape, dtype)),
         autograd=SimpleNamespace(graph=SimpleNamespace(increment_version=lambda tensor: None)),
         _C=SimpleNamespace(_cuda_getCurrentRawStream=lambda ordinal: OURS),

@@ -1,9 +1,12 @@
 """Inputs for the slice, and its comparison with `grid_sample` in float64."""
 
+import re
+
 import torch
 
 from bench import grid_sample
 from bench.images import photo
+from docs.examples import ROOT
 
 
 def scene(size, nodes=(8, 4, 5), *, images=1, inputs=3, outputs=3, guide=True):
@@ -13,6 +16,14 @@ def scene(size, nodes=(8, 4, 5), *, images=1, inputs=3, outputs=3, guide=True):
     image = torch.from_numpy(photo(*size, inputs)).permute(2, 0, 1).contiguous()
     image = image * 0.9 + 0.1 * torch.rand(images, inputs, *size)
     return [grid, image, image[:, :1] * 1.6 - 0.4] if guide else [grid, image]
+
+
+def lines_of_the_manual(phrase):
+    """The snippet that holds this phrase, among those that need a program around them."""
+    page = (ROOT / "docs" / "training.md").read_text("utf-8")
+    snippets = re.findall(r"^```py\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+    (lines,) = [each for each in snippets if phrase in each]
+    return lines
 
 
 def upstream_for(grid, image, *_):

@@ -214,8 +214,10 @@ def test_other_derivatives_are_refused():
         torch.func.jvp(nn.slice_apply, (GRID, IMAGE), (GRID, IMAGE))
 
 
-def test_the_docstring_example():
-    (example,) = doctest.DocTestFinder().find(nn.slice_apply, globs={})
+@pytest.mark.parametrize("name", nn.__all__)
+def test_the_docstring_example(name):
+    (example,) = doctest.DocTestFinder(recurse=False).find(getattr(nn, name), globs={})
+    assert example.examples
     assert doctest.DocTestRunner().run(example).failed == 0
 
 
