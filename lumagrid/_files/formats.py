@@ -4,13 +4,14 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import Any, Literal, NamedTuple, cast
 
 from lumagrid._files.codecs import Codec
 from lumagrid._loading import load
 from lumagrid._warning import warn
 
 PathLike = str | os.PathLike[str]
+FormatName = Literal["jpg", "jpeg", "png", "tif", "tiff", "webp", "avif", "heic", "exr", "hdr"]
 
 
 class Format(NamedTuple):
@@ -129,12 +130,26 @@ def format_of(path: PathLike, verb: str = "write") -> Format:
     return BY_SUFFIX[Path(path).suffix.lower()]
 
 
+def format_named(name: Any) -> Format:
+    """The format that has this suffix, which may lack its dot."""
+    suffix = f".{name}".lower().replace("..", ".")
+    if not (isinstance(name, str) and suffix in BY_SUFFIX):
+        raise ValueError(f"format must be one of {SUFFIX_NAMES.replace('.', '')}, not {name!r}")
+    return BY_SUFFIX[suffix]
+
+
 def recognise(start: bytes) -> Format | None:
     """The format of a file that starts with these bytes."""
     return next((each for each in FORMATS if re.match(each.signature, start, re.DOTALL)), None)
 
 
-def report_losses(path: PathLike, losses: Iterable[str]) -> None:
+def label_of(file: Any) -> str:
+    """What messages call a path, a file object or bytes."""
+    name = file if isinstance(file, str | os.PathLike) else getattr(file, "name", None)
+    return os.fsdecode(name) if isinstance(name, str | os.PathLike) else "the image"
+
+
+def report_losses(file: Any, losses: Iterable[str]) -> None:
     """Warn the caller of `read` or `write`."""
     for loss in losses:
-        warn(f"{path}: {loss}")
+        warn(f"{label_of(file)}: {loss}")

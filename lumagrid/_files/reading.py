@@ -1,19 +1,22 @@
 """From a file to a `Picture`."""
 
+import io
 import itertools
 import os
 from collections.abc import Callable
 from functools import partial
-from typing import Literal
+from typing import IO, Literal
 
 import numpy as np
 
 from lumagrid._files import colour, formats
 from lumagrid._files.codecs import Decoded, UnsupportedError
 from lumagrid._files.formats import Format, PathLike
-from lumagrid._files.metadata import canon
 from lumagrid._files.picture import Channels, Picture, Storage
 from lumagrid._files.pixels import from_ink, unpremultiply
+from lumagrid._loading import load
+
+Source = PathLike | bytes | bytearray | memoryview | IO[bytes]
 
 # Exif orientation: (whether rows and columns swap, and then which axes are reversed)
 _ORIENTATIONS = {
@@ -39,13 +42,14 @@ _IMPOSTORS = {
 _UNLIKE_PAGES = "its pages, parts or frames are not all of one size and kind"
 
 
-def read(path: PathLike, *, pages: Literal["first", "all"] = "first") -> Picture:
+def read(path: Source, *, pages: Literal["first", "all"] = "first") -> Picture:
     """Read a JPEG, PNG, TIFF, WebP, AVIF, HEIC, OpenEXR or Radiance HDR file.
 
     Parameters
     ----------
-    path : str or path
-        The file, with one of those formats' suffixes. Its pixels may take up to 4 GiB.
+    path : str, path, bytes or binary file object
+        The name of a file with one of those formats' suffixes, or a file's content. A file object
+        is read from its position to its end, and is left open. The pixels may take up to 4 GiB.
     pages : {"first", "all"}
         "all" gives the pages, parts or frames as a batch, even if there is only one. An ImageJ or
         OME stack keeps its axes, such as (time, depth, channel, height, width).
@@ -66,34 +70,65 @@ def read(path: PathLike, *, pages: Literal["first", "all"] = "first") -> Picture
     -----
     UserWarning
         If CMYK was converted, or further pages, channels or a gain map were left out.
+
+    Examples
+    --------
+    >>> import io, numpy as np, lumagrid as lg
+    >>> lg.write(upload := io.BytesIO(), np.zeros((4, 6, 3), np.uint8), format="png")
+    >>> lg.read(upload.getvalue()).pixels.shape
+    (4, 6, 3)
     """
     if not (isinstance(pages, str) and pages in ("first", "all")):
         raise ValueError(f"pages must be 'first' or 'all', not {pages!r}")
-    kind, decoded = _decode(os.fspath(path), every_page=pages == "all")
+    kind, decoded = _decode(path, every_page=pages == "all")
     if pages == "all" and decoded.more_pages:
-        raise ValueError(f"cannot read {path}: {_UNLIKE_PAGES}: split it, or pass pages='first'")
+        name = formats.label_of(path)
+        raise ValueError(f"cannot read {name}: {_UNLIKE_PAGES}: split it, or pass pages='first'")
     picture = _describe(decoded, kind, every_page=pages == "all")
     formats.report_losses(path, picture._storage.losses)
     return picture
 
 
-def read_stack(path: PathLike) -> Picture:
+def read_stack(path: Source) -> Picture:
     """As `read` with all pages, except that pages unlike the first only cause a warning."""
-    kind, decoded = _decode(os.fspath(path), every_page=True)
+    kind, decoded = _decode(path, every_page=True)
     picture = _describe(decoded, kind, every_page=True)
     formats.report_losses(path, picture._storage.losses)
     return picture
 
 
-def _decode(name: str, every_page: bool) -> tuple[Format, Decoded]:
-    with open(name, "rb") as file:
-        start = file.read(formats.SIGNATURE_BYTES)
-    # Camera raw files would pass for TIFF, and give their previews.
-    formats.format_of(name, "read")
+def _open(source: Source) -> IO[bytes]:
+    """A file that can seek, and that starts where the image does."""
+    if isinstance(source, str | os.PathLike):
+        return open(os.fspath(source), "rb")
+    is_text = isinstance(source, io.TextIOBase)
+    content = source.read() if hasattr(source, "read") and not is_text else source
+    if not isinstance(content, bytes | bytearray | memoryview):
+        raise TypeError(
+            f"path must be a name, bytes or a file opened with 'rb', not {type(source).__name__}"
+        )
+    if not content:
+        raise ValueError(
+            f"cannot read {formats.label_of(source)}: there are no bytes to read. "
+            "A file object that has been read or written needs seek(0) first"
+        )
+    return io.BytesIO(content)
+
+
+def _decode(source: Source, every_page: bool) -> tuple[Format, Decoded]:
+    with _open(source) as file:
+        if isinstance(source, str | os.PathLike):
+            formats.format_of(source, "read")  # Many files that are no images start as TIFF does.
+        return _decode_file(file, formats.label_of(source), every_page)
+
+
+def _decode_file(file: IO[bytes], name: str, every_page: bool) -> tuple[Format, Decoded]:
+    start = file.read(formats.SIGNATURE_BYTES)
+    file.seek(0)
     try:
         kind = formats.recognise(start) or _refuse(start)
-        decoded = kind.codec().decode(name, every_page)
-        canon.add_entries(name, decoded.metadata)
+        decoded = kind.codec().decode(file, every_page)
+        load("lumagrid._files.metadata.canon").add_entries(file, kind.suffixes[0], decoded.metadata)
         return kind, decoded
     except UnsupportedError as reason:
         raise ValueError(f"cannot read {name}: {reason}") from None

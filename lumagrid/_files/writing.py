@@ -1,7 +1,11 @@
 """From pixels to a file."""
 
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
 import numpy as np
 
@@ -11,21 +15,23 @@ from lumagrid._arrays.host import Host
 from lumagrid._atomic import replacing
 from lumagrid._files import colour, formats
 from lumagrid._files.codecs import Draft, UnsupportedError
-from lumagrid._files.formats import HDR, HEIC, PNG, TIFF, Format, PathLike
+from lumagrid._files.formats import HDR, HEIC, PNG, TIFF, Format, FormatName, PathLike
 from lumagrid._files.picture import NO_DATA, Channels, ColourTags, Picture, channels_of
 from lumagrid._files.pixels import as_rgb, as_type, is_opaque, join, split
+from lumagrid._loading import load
 
 _SLACK = 1e-3  # Filters overshoot 0..1 by rounding, which is no loss to report.
 _BRIGHTEST_RADIANCE = 1e38
 
 
 def write(
-    path: PathLike,
+    path: PathLike | IO[bytes],
     pixels: Any,
     *,
     like: Picture | None = None,
     quality: int | None = None,
     channel_axis: int | Literal["auto"] | None = "auto",
+    format: FormatName | None = None,
 ) -> None:
     """Write an image atomically, in the format that the suffix names, over any file there.
 
@@ -33,8 +39,9 @@ def write(
 
     Parameters
     ----------
-    path : str or path
-        Ends in .jpg, .png, .tif, .webp, .avif, .heic, .exr or .hdr.
+    path : str, path or binary file object
+        A name that ends in .jpg, .png, .tif, .webp, .avif, .heic, .exr or .hdr. A file object gets
+        the whole image at its position, once that is encoded, and is left open.
     pixels : array
         An image, or for TIFF also a batch, which becomes pages. It is not premultiplied, and white
         is 1 for floats.
@@ -46,6 +53,8 @@ def write(
     channel_axis : int, None or "auto"
         The axis of the channels, or None for grey. Axes before the image's are a batch. "auto"
         goes by `like` if that is a batch, and otherwise takes the last of three or more axes.
+    format : {"jpg", "png", "tif", "webp", "avif", "heic", "exr", "hdr"}, optional
+        The format, whatever the suffix. A file object needs it.
 
     Raises
     ------
@@ -56,21 +65,29 @@ def write(
     -----
     UserWarning
         For each thing that the format cannot hold: depth, range, channels, colour or metadata.
+
+    Examples
+    --------
+    >>> import io, numpy as np, lumagrid as lg
+    >>> lg.write(reply := io.BytesIO(), np.zeros((4, 6, 3), np.uint8), format="jpg", quality=80)
+    >>> lg.read(reply.getvalue()).pixels.shape
+    (4, 6, 3)
     """
-    formats.report_losses(path, store(path, pixels, like, quality, channel_axis))
+    formats.report_losses(path, store(path, pixels, like, quality, channel_axis, format=format))
 
 
 def store(
-    path: PathLike,
+    path: PathLike | IO[bytes],
     pixels: Any,
     like: Picture | None,
     quality: int | None,
     channel_axis: Any,
     *,
+    format: str | None = None,
     only_whole: bool = False,
 ) -> list[str]:
     """Write, and return the losses. With `only_whole`, a loss leaves the old file in place."""
-    kind = formats.format_of(path)
+    kind, name = _format_for(path, format), formats.label_of(path)
     if like is not None and not isinstance(like, Picture):
         raise TypeError(f"like must be a Picture from read, not {type(like).__name__}")
     pixels = _on_host(pixels)
@@ -79,7 +96,7 @@ def store(
     _check_quality(quality, kind, losses)
     pixels = _channels_last(pixels, channel_axis, like, kind, losses)
     if max(pixels.shape[-3:-1]) > kind.longest_side:
-        raise OSError(f"cannot write {path}: {kind.name} has sides of at most {kind.longest_side}")
+        raise OSError(f"cannot write {name}: {kind.name} has sides of at most {kind.longest_side}")
     pixels, channels = _fit_channels(pixels, like, kind, losses)
     stored = _fit_type(pixels, kind, like, losses)
     rescaled = stored.dtype != pixels.dtype and not stored.dtype.kind == pixels.dtype.kind == "f"
@@ -87,24 +104,52 @@ def store(
         losses.append(f"the no-data value does not apply to {stored.dtype}, and was dropped")
         like = replace(like, metadata={k: v for k, v in like.metadata.items() if k != NO_DATA})
     draft = Draft(
-        format=kind.name,
         pixels=stored,
         channels=channels,
         like=like,
         quality=None if quality is None else int(quality),
-        losses=losses,
+        packer=load("lumagrid._files.metadata.packing").Packer(like, kind.name),
     )
-    draft = _with_colour_space(draft, kind)
+    draft = _with_colour_space(draft, kind, losses)
+    with _destination(path) as file:
+        try:
+            kind.codec().encode(file, draft)
+        except UnsupportedError as reason:
+            raise ValueError(f"cannot write {name}: {reason}") from None
+        draft.packer.report(losses)
+        if only_whole:
+            require_whole(name, losses)
+    return losses
+
+
+def _format_for(path: Any, format: str | None) -> Format:
+    if isinstance(path, str | os.PathLike):
+        return formats.format_of(path) if format is None else formats.format_named(format)
+    if isinstance(path, io.TextIOBase) or not hasattr(path, "write"):
+        raise TypeError(
+            f"path must be a name or a file opened with 'wb', not {type(path).__name__}"
+        )
+    if format is None:
+        raise ValueError("a file object has no suffix to go by: pass a format, such as 'png'")
+    return formats.format_named(format)
+
+
+@contextmanager
+def _destination(path: PathLike | IO[bytes]) -> Iterator[IO[bytes]]:
+    """An empty file that can seek. It reaches `path` only if nothing goes wrong."""
+    if not isinstance(path, str | os.PathLike):
+        yield (encoded := io.BytesIO())
+        rest = encoded.getvalue()
+        while rest:  # A file without a buffer, such as a socket's, may take only a part.
+            taken = path.write(rest)
+            rest = rest[taken:] if isinstance(path, io.RawIOBase) else b""
+        return
     with replacing(path) as temporary:
         try:
-            kind.codec().encode(temporary, draft)
-        except UnsupportedError as reason:
-            raise ValueError(f"cannot write {path}: {reason}") from None
+            with open(temporary, "wb") as file:
+                yield file
         except OSError as error:
             raise type(error)(f"cannot write {path}: {error.strerror or error}") from None
-        if only_whole:
-            require_whole(path, losses)
-    return losses
 
 
 def require_whole(path: PathLike, losses: list[str] | tuple[str, ...]) -> None:
@@ -224,7 +269,7 @@ def _fit_type(pixels: np.ndarray, kind: Format, like: Picture, losses: list[str]
     return as_type(pixels, dtype)
 
 
-def _with_colour_space(draft: Draft, kind: Format) -> Draft:
+def _with_colour_space(draft: Draft, kind: Format, losses: list[str]) -> Draft:
     """Say what `like` says about colour, in the way that this format has for it."""
     like, colours = draft.like, draft.channels.colours
     profile, tags = like.icc_profile, like._storage.colour_tags
@@ -237,9 +282,7 @@ def _with_colour_space(draft: Draft, kind: Format) -> Draft:
     if profile and (
         kind.linear or linear != like.linear or not colour.profile_fits(profile, colours)
     ):
-        draft.losses.append(
-            f"the colour profile does not apply to this {kind.name}, and was dropped"
-        )
+        losses.append(f"the colour profile does not apply to this {kind.name}, and was dropped")
         profile = None
     if not profile and linear != (colour.gamma_of(tags) == 1):
         unlabelled = draft.pixels.dtype.kind == "f" or not linear
@@ -249,7 +292,7 @@ def _with_colour_space(draft: Draft, kind: Format) -> Draft:
     if not (profile or colour.is_srgb(tags) or (kind.linear and tags == ColourTags(gamma=1.0))):
         profile = None if kind.linear else colour.profile_for(tags, colours)
         if not profile:
-            draft.losses.append(
+            losses.append(
                 f"{kind.name} cannot be tagged with {colour.describe(tags)}, so its colours will "
                 "look wrong: use .png to keep the tag"
             )

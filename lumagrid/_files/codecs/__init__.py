@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Protocol
+from typing import IO, TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from lumagrid._files.metadata.gathering import Gathered
 from lumagrid._files.picture import Channels, ColourTags, Picture, Stack
+
+if TYPE_CHECKING:  # A program that touches no file need not import these.
+    from lumagrid._files.metadata.gathering import Gathered
+    from lumagrid._files.metadata.packing import Packer
 
 MAX_BYTES = 4 * 2**30
 GAIN_MAP = "its HDR gain map was left out, and only the base picture was read"
@@ -23,7 +25,7 @@ class Decoded:
     """What a file holds, as it holds it."""
 
     pixels: np.ndarray  # (pages, height, width, channels)
-    metadata: Gathered = field(default_factory=Gathered)
+    metadata: "Gathered"
     batch: tuple[int, ...] = ()  # The axes of the pages, if the file names them.
     more_pages: bool = False
     channels: Channels | None = None  # By default the usual ones. CMYK counts as RGB.
@@ -40,21 +42,20 @@ class Decoded:
 class Draft:
     """What is to be written, in a type and with channels that the format can hold."""
 
-    format: str
     pixels: np.ndarray  # (height, width, channels), and for TIFF any axes before those.
     channels: Channels
     like: Picture
     quality: int | None
     icc_profile: bytes | None = None
     colour_tags: ColourTags = field(default_factory=ColourTags)
-    losses: list[str]  # The codec adds to these.
+    packer: "Packer"  # Whatever metadata the codec does not take from it is named as lost.
 
 
 class Codec(Protocol):
-    def decode(self, name: str, every_page: bool) -> Decoded:
+    def decode(self, file: IO[bytes], every_page: bool) -> Decoded:
         """Any exception but `UnsupportedError` means that the file is damaged."""
 
-    def encode(self, path: Path, draft: Draft) -> None: ...
+    def encode(self, file: IO[bytes], draft: Draft) -> None: ...
 
 
 def require_within_limit(pages: int, height: int, width: int, pixel_bytes: int) -> None:

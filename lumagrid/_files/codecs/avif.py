@@ -3,7 +3,7 @@
 import io
 import re
 import struct
-from pathlib import Path
+from typing import IO
 
 import imagecodecs
 import numpy as np
@@ -17,8 +17,8 @@ _QUALITY = 90
 _HIGH_DEPTH, _TWELVE_BITS, _GREY = 0x40, 0x20, 0x10  # Flags in the third byte of a box "av1C".
 
 
-def decode(name: str, every_page: bool) -> Decoded:
-    data = Path(name).read_bytes()
+def decode(file: IO[bytes], every_page: bool) -> Decoded:
+    data = file.read()
     image = AvifImageFile(io.BytesIO(data))
     count = image.n_frames if every_page else 1
     # Neither binding tells the depth or the colour tags, which are in the boxes before the pixels.
@@ -41,11 +41,11 @@ def decode(name: str, every_page: bool) -> Decoded:
     return decoded
 
 
-def encode(path: Path, draft: Draft) -> None:
+def encode(file: IO[bytes], draft: Draft) -> None:
     pillow.save(
-        path,
+        file,
         draft.pixels,
-        "AVIF",
+        ".avif",
         quality=draft.quality or _QUALITY,
         subsampling="4:0:0" if draft.channels.total == 1 else "4:4:4",
         **pillow.metadata_options(draft),

@@ -1,8 +1,6 @@
 """HEIC, through pillow-heif. That is an extra, because its wheels hold an encoder under the GPL."""
 
-import io
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -38,10 +36,10 @@ def _library() -> Any:
         ) from None
 
 
-def decode(name: str, every_page: bool) -> Decoded:
-    file = _library().open_heif(name, convert_hdr_to_8bit=False, hdr_to_16bit=False)
-    first = file[file.primary_index]
-    alike = [each for each in file if (each.size, each.mode) == (first.size, first.mode)]
+def decode(file: IO[bytes], every_page: bool) -> Decoded:
+    held = _library().open_heif(file.read(), convert_hdr_to_8bit=False, hdr_to_16bit=False)
+    first = held[held.primary_index]
+    alike = [each for each in held if (each.size, each.mode) == (first.size, first.mode)]
     images = alike if every_page else [first]
     info, (width, height) = first.info, first.size
     bits, channels = info["bit_depth"], len(first.mode.partition(";")[0])
@@ -49,7 +47,7 @@ def decode(name: str, every_page: bool) -> Decoded:
     pixels = np.stack([np.atleast_3d(np.asarray(image)) for image in images])
     decoded = pillow.with_metadata(widened(pixels, bits) if bits > 8 else pixels, info)
     decoded.metadata.orientation = 1  # libheif has turned the pixels, and the Exif only repeats it.
-    decoded.more_pages = len(images) < len(file)
+    decoded.more_pages = len(images) < len(held)
     decoded.premultiplied = first.premultiplied_alpha
     if tags := info.get("nclx_profile"):
         cicp = tags["color_primaries"], tags["transfer_characteristics"]
@@ -63,7 +61,7 @@ def decode(name: str, every_page: bool) -> Decoded:
     return decoded
 
 
-def encode(path: Path, draft: Draft) -> None:
+def encode(file: IO[bytes], draft: Draft) -> None:
     pixels = draft.pixels
     height, width, channels = pixels.shape
     mode = _MODES[channels] + ";16" * (pixels.dtype == np.uint16)
@@ -79,11 +77,8 @@ def encode(path: Path, draft: Draft) -> None:
         )
     if "x265" in _library().libheif_info()["HEIF"]:
         options["enc_params"] = {"preset": "fast"}  # Half the default's time, for 5% more bytes.
-    encoded, quality = io.BytesIO(), draft.quality or _QUALITY
+    quality = draft.quality or _QUALITY
     try:
-        _library().encode(
-            mode, (width, height), pixels.tobytes(), encoded, quality=quality, **options
-        )
+        _library().encode(mode, (width, height), pixels.tobytes(), file, quality=quality, **options)
     except RuntimeError as error:
         raise OSError(str(error)) from None
-    path.write_bytes(encoded.getbuffer())

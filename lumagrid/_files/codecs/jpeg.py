@@ -3,7 +3,7 @@
 import io
 import re
 import struct
-from pathlib import Path
+from typing import IO
 
 from PIL import JpegImagePlugin
 from PIL.JpegImagePlugin import JpegImageFile
@@ -39,11 +39,10 @@ _VIDEO = re.compile(rb"ftyp(mp4|isom|qt  )")
 _MP_ENTRIES = 0xB002
 
 
-def decode(name: str, every_page: bool) -> Decoded:
-    data = Path(name).read_bytes()
-    file = io.BytesIO(data)
+def decode(file: IO[bytes], every_page: bool) -> Decoded:
+    data = file.read()
     try:
-        header = JpegImagePlugin.jpeg_factory(file)
+        header = JpegImagePlugin.jpeg_factory(io.BytesIO(data))
     except SyntaxError as error:
         if "cannot handle" in str(error):  # Such as 12-bit samples.
             raise UnsupportedError(f"Pillow {error} in JPEG: save it as TIFF") from None
@@ -104,8 +103,8 @@ def _gather_segments(image: JpegImageFile, found: Gathered) -> None:
         found.add({"PixelAspectRatio": across / down} if down and across != down else {})
 
 
-def encode(path: Path, draft: Draft) -> None:
-    packer = Packer(draft.like, draft.format)
+def encode(file: IO[bytes], draft: Draft) -> None:
+    packer = draft.packer
     quality = draft.quality or _QUALITY
     block = packer.exif(_SEGMENT_BYTES - len(exif.PREFIX))
     options = {"exif": block and exif.PREFIX + block, "extra": _other_segments(packer)}
@@ -114,12 +113,11 @@ def encode(path: Path, draft: Draft) -> None:
         options["comment"] = text.encode(comment)
         packer.mark_kept(["Comment"])
     options["xmp"] = packer.xmp(_SEGMENT_BYTES - len(_XMP))
-    packer.report(draft.losses)
     dpi = packer.dots_per_inch()
     pillow.save(
-        path,
+        file,
         draft.pixels,
-        "JPEG",
+        ".jpg",
         quality=quality,
         subsampling="4:4:4" if quality >= _FULL_CHROMA_FROM else "4:2:0",
         dpi=dpi if dpi and max(dpi) < 2**16 - 1 else (0, 0),

@@ -1,11 +1,11 @@
 """OpenEXR, through OpenImageIO."""
 
 import re
+import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import OpenImageIO as oiio
@@ -20,7 +20,6 @@ from lumagrid._files.codecs import (
 )
 from lumagrid._files.metadata import text
 from lumagrid._files.metadata.gathering import Gathered
-from lumagrid._files.metadata.packing import Packer
 from lumagrid._files.picture import Channels
 from lumagrid._files.pixels import as_type, premultiply
 
@@ -46,21 +45,21 @@ _choosing_reader = threading.Lock()
 
 
 @contextmanager
-def _opened(name: str) -> Iterator[Any]:
+def _opened(file: IO[bytes]) -> Iterator[Any]:
     """Only OpenImageIO's C++ reader knows luminance and chroma, and a global setting selects it."""
     with ExitStack() as stack:
         with _choosing_reader:
             before = oiio.get_int_attribute(_CORE)
             oiio.attribute(_CORE, 0)
             try:
-                source = stack.enter_context(openimageio.opened(name))
+                source = stack.enter_context(openimageio.opened(file, ".exr"))
             finally:
                 oiio.attribute(_CORE, before)
         yield source
 
 
-def decode(name: str, every_page: bool) -> Decoded:
-    with _opened(name) as source:
+def decode(file: IO[bytes], every_page: bool) -> Decoded:
+    with _opened(file) as source:
         spec = oiio.ImageSpec(source.spec())
         if spec.deep:
             raise UnsupportedError("it is a deep image: flatten it")
@@ -130,24 +129,25 @@ def _gather(spec: Any) -> Gathered:
     return found
 
 
-def encode(path: Path, draft: Draft) -> None:
+def encode(file: IO[bytes], draft: Draft) -> None:
     pixels, channels, storage = draft.pixels, draft.channels, draft.like._storage
     if channels.alpha is not None:
         pixels = as_type(premultiply(pixels, channels, storage.premultiplied), pixels.dtype)
-    spec = openimageio.header_for(pixels)
+    height, width, count = pixels.shape
+    spec = oiio.ImageSpec(width, height, count, "half" if pixels.dtype == np.float16 else "float")
     spec.channelnames = channels.names or _names_for(channels)
     spec.alpha_channel = -1 if channels.alpha is None else channels.alpha
-    packer = Packer(draft.like, draft.format)
+    packer = draft.packer
     for name, value in packer.values.items():
         if _set(spec, name, value, storage.attribute_types.get(name, "")):
             packer.mark_kept([name])
-    packer.report(draft.losses)
     spec["compression"] = "zip"
     if storage.windows and storage.windows[0][2:] == (spec.width, spec.height):
         data, display = storage.windows
         spec.x, spec.y = data[:2]
         spec.full_x, spec.full_y, spec.full_width, spec.full_height = display
-    openimageio.save(path, pixels, spec, "openexr")
+    with openimageio.saved(pixels, spec, ".exr") as result:
+        shutil.copyfileobj(result, file)
 
 
 def _names_for(channels: Channels) -> tuple[str, ...]:

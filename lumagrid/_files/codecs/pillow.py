@@ -4,14 +4,13 @@ They call Pillow's class for the format, because `Image.open` has a lower limit 
 """
 
 import io
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from PIL import Image, ImageFile
 
 from lumagrid._files.codecs import Decoded, Draft, require_within_limit
-from lumagrid._files.metadata.packing import Packer
+from lumagrid._files.metadata.gathering import Gathered
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _BAND_BYTES = 2**18  # Rows are copied out in bands that stay in the cache.
@@ -45,7 +44,7 @@ def frames(image: ImageFile.ImageFile, count: int) -> np.ndarray:
 
 
 def with_metadata(pixels: np.ndarray, info: dict[Any, Any]) -> Decoded:
-    decoded = Decoded(pixels=pixels, icc_profile=info.get("icc_profile"))
+    decoded = Decoded(pixels=pixels, metadata=Gathered(), icc_profile=info.get("icc_profile"))
     decoded.metadata.add_exif(info.get("exif"))
     decoded.metadata.add_xmp(info.get("xmp"))
     return decoded
@@ -53,17 +52,20 @@ def with_metadata(pixels: np.ndarray, info: dict[Any, Any]) -> Decoded:
 
 def metadata_options(draft: Draft) -> dict[str, bytes]:
     """The keywords for a format that holds a profile, Exif and XMP of any length, and no more."""
-    packer = Packer(draft.like, draft.format)
+    packer = draft.packer
     options = {"icc_profile": draft.icc_profile, "exif": packer.exif(), "xmp": packer.xmp()}
-    packer.report(draft.losses)
     return {name: block for name, block in options.items() if block}
 
 
-def save(path: Path, pixels: np.ndarray, format_name: str, **options: Any) -> None:
+def save(file: IO[bytes], pixels: np.ndarray, suffix: str, **options: Any) -> None:
     height, width, channels = pixels.shape
     size, mode = (width, height), _MODES[channels]
     image = rgb_canvas(size) if mode == "RGB" else Image.new(mode, size, None)
     image.frombytes(np.ascontiguousarray(pixels).data, "raw", mode)
     # Given a real file, Pillow would overlook a disk that fills up during its last block.
-    image.save(encoded := io.BytesIO(), format_name, **options)
-    path.write_bytes(encoded.getbuffer())
+    encoded = io.BytesIO()
+    encoded.name = (
+        f"image{suffix}"  # Told a format instead, Pillow would import four other plugins.
+    )
+    image.save(encoded, **options)
+    file.write(encoded.getbuffer())

@@ -5,7 +5,7 @@ import re
 import struct
 import zlib
 from collections.abc import Iterator
-from pathlib import Path
+from typing import IO
 
 import imagecodecs
 import numpy as np
@@ -13,7 +13,6 @@ import numpy as np
 from lumagrid._files.codecs import GAIN_MAP, Decoded, Draft, require_within_limit
 from lumagrid._files.metadata import text, xmp
 from lumagrid._files.metadata.gathering import Gathered
-from lumagrid._files.metadata.packing import Packer
 from lumagrid._files.picture import ColourTags
 
 Chunk = tuple[bytes, bytes]  # A name and the content.
@@ -45,8 +44,8 @@ _VALID_KEYWORD = re.compile("[ -~\xa1-\xff]{1,79}")
 logging.getLogger("imagecodecs").addFilter(lambda record: "Interlace" not in record.getMessage())
 
 
-def decode(name: str, every_page: bool) -> Decoded:
-    data = Path(name).read_bytes()
+def decode(file: IO[bytes], every_page: bool) -> Decoded:
+    data = file.read()
     width, height, bits, colour_type = struct.unpack_from(">IIBB", data, len(_SIGNATURE) + 8)
     chunks = list(_chunks(data))
     names = [each for each, _ in chunks]
@@ -62,7 +61,9 @@ def decode(name: str, every_page: bool) -> Decoded:
     pixels = imagecodecs.apng_decode(stream) if count > 1 else imagecodecs.png_decode(stream)
     pages = len(pixels) if count > 1 else 1
     decoded = Decoded(
-        pixels=pixels.reshape(pages, height, width, -1), more_pages=animated and count == 1
+        pixels=pixels.reshape(pages, height, width, -1),
+        metadata=Gathered(),
+        more_pages=animated and count == 1,
     )
     _Ancillaries(decoded).add_all(
         [(each, whole) for each, whole in chunks if each not in _OF_PIXELS + _OF_ANIMATION]
@@ -175,15 +176,14 @@ def _add_resolution(found: Gathered, across: int, down: int, per_metre: int) -> 
     found.add_resolution(round(across * scale, 1), round(down * scale, 1), unit)
 
 
-def encode(path: Path, draft: Draft) -> None:
+def encode(file: IO[bytes], draft: Draft) -> None:
     pixels = np.ascontiguousarray(draft.pixels)
     stream = imagecodecs.png_encode(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    with open(path, "wb") as file:
-        file.write(stream[:_HEADER_END])
-        for name, content in (*_colour_chunks(draft), *_metadata_chunks(draft)):
-            checksum = zlib.crc32(content, zlib.crc32(name))
-            file.write(len(content).to_bytes(4) + name + content + checksum.to_bytes(4))
-        file.write(memoryview(stream)[_HEADER_END:])
+    file.write(stream[:_HEADER_END])
+    for name, content in (*_colour_chunks(draft), *_metadata_chunks(draft)):
+        checksum = zlib.crc32(content, zlib.crc32(name))
+        file.write(len(content).to_bytes(4) + name + content + checksum.to_bytes(4))
+    file.write(memoryview(stream)[_HEADER_END:])
 
 
 def _colour_chunks(draft: Draft) -> Iterator[Chunk]:
@@ -204,7 +204,7 @@ def _colour_chunks(draft: Draft) -> Iterator[Chunk]:
 
 
 def _metadata_chunks(draft: Draft) -> Iterator[Chunk]:
-    packer = Packer(draft.like, draft.format)
+    packer = draft.packer
     if (dpi := packer.dots_per_inch()) and max(dpi) / _METRES_PER_INCH < 2**31:
         yield b"pHYs", struct.pack(">IIB", *(round(each / _METRES_PER_INCH) for each in dpi), 1)
     if block := packer.exif():
@@ -219,7 +219,6 @@ def _metadata_chunks(draft: Draft) -> Iterator[Chunk]:
             yield _text_chunk(keyword, value)
     for name, content in packer.private("blocks").blocks:
         yield name.encode(), content
-    packer.report(draft.losses)
 
 
 def _text_chunk(keyword: str, words: str) -> Chunk:

@@ -1,6 +1,6 @@
 """WebP, through Pillow."""
 
-from pathlib import Path
+from typing import IO
 
 from PIL.WebPImagePlugin import WebPImageFile
 
@@ -9,20 +9,19 @@ from lumagrid._files.codecs import Decoded, Draft, pillow
 _EFFORT = 70  # What "quality" means to the lossless encoder.
 
 
-def decode(name: str, every_page: bool) -> Decoded:
-    with open(name, "rb") as file:
-        image = WebPImageFile(file)
-        count = image.n_frames if every_page else 1
-        decoded = pillow.with_metadata(pillow.frames(image, count), image.info)
+def decode(file: IO[bytes], every_page: bool) -> Decoded:
+    image = WebPImageFile(file)
+    count = image.n_frames if every_page else 1
+    decoded = pillow.with_metadata(pillow.frames(image, count), image.info)
     decoded.more_pages = count < image.n_frames
     return decoded
 
 
-def encode(path: Path, draft: Draft) -> None:
+def encode(file: IO[bytes], draft: Draft) -> None:
     pillow.save(
-        path,
+        file,
         draft.pixels,
-        "WEBP",
+        ".webp",
         lossless=draft.quality is None,
         quality=draft.quality or _EFFORT,
         exact=draft.quality is None,  # Keeps the colour of clear pixels.

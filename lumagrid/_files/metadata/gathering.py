@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import IO, Any
-from xml.parsers.expat import ExpatError
 
 from lumagrid._files.metadata import directories, exif, iptc, xmp
 from lumagrid._files.metadata.directories import Layout
@@ -15,15 +14,7 @@ from lumagrid._files.picture import MakerNote, Private, Tag
 # Below this code, a tag that has no name of ours says how the pixels are stored.
 FIRST_PRIVATE_TAG = 32768
 XMP_TAG, IPTC_TAG, PHOTOSHOP_TAG, ICC_TAG = 700, 33723, 34377, 34675
-_DAMAGE = (
-    ValueError,
-    TypeError,
-    LookupError,
-    OverflowError,
-    RecursionError,
-    struct.error,
-    ExpatError,
-)
+_DAMAGE = (ValueError, TypeError, LookupError, OverflowError, RecursionError, struct.error)
 
 
 @dataclass

@@ -36,7 +36,7 @@ def _equal(one: Any, other: Any) -> bool:
 class Packer:
     """Each method packs what it can, and `report` then names whatever none of them took."""
 
-    def __init__(self, like: Picture, format_name: str, keeps_stack: bool = False) -> None:
+    def __init__(self, like: Picture, format_name: str) -> None:
         self.values = dict(like.metadata)
         self._storage, self._format = like._storage, format_name
         self._kept = {
@@ -44,8 +44,7 @@ class Packer:
         }  # In the notes.
         self._kept_private: set[str] = set()
         self.left_behind = list(like._storage.left_behind)
-        if like._storage.stack and not keeps_stack:
-            self.left_behind.append(f"the {like._storage.stack.dialect} axes and scale")
+        self.keeps_stack = False
         # Private data may repeat anything, so it is not written once an entry has been edited.
         self._edited = not all(map(self._is_unchanged, like._storage.original_metadata))
 
@@ -118,7 +117,7 @@ class Packer:
                 additions,
             )
 
-        return self._within(limit, encode) if self._storage.xmp or self.values else b""
+        return self._within(limit, encode)
 
     def _within(self, limit: int | None, encode: Callable[[Mapping[str, Any]], Block]) -> bytes:
         """Encode, leaving out the longest entries until the block fits."""
@@ -139,6 +138,8 @@ class Packer:
                 names += dict.fromkeys(name for name, _ in private.blocks)
             elif getattr(private, part):
                 names.append(_PRIVATE_NAMES[part])
+        if self._storage.stack and not self.keeps_stack:
+            names.insert(0, f"the {self._storage.stack.dialect} axes and scale")
         if names := self.left_behind + [self._described(name) for name in names]:
             more = f" and {len(names) - _NAMES_SHOWN} more" * (len(names) > _NAMES_SHOWN)
             shown = ", ".join(names[:_NAMES_SHOWN])

@@ -111,6 +111,8 @@ def encode(
     packet: bytes, is_unchanged: Callable[[str], bool], additions: Mapping[str, Any]
 ) -> tuple[bytes, set[str]]:
     """What is still true of a packet, with additions, and the names of all that it then holds."""
+    if not (packet or additions):  # Most files need not wait for the import of an XML parser.
+        return b"", set()
     document = _parse(packet or _EMPTY.encode())
     held: set[str] = set()
     present = {}
@@ -137,7 +139,10 @@ def has_standard_property(name: str) -> bool:
 
 
 def _parse(packet: bytes) -> Any:
-    document = load("xml.dom.minidom").parseString(packet.strip(b"\0 \t\r\n"))
+    try:
+        document = load("xml.dom.minidom").parseString(packet.strip(b"\0 \t\r\n"))
+    except load("xml.parsers.expat").ExpatError as error:
+        raise ValueError(error) from None
     if document.doctype or not document.getElementsByTagNameNS(_RDF, "RDF"):
         raise ValueError("it is not XMP")
     return document

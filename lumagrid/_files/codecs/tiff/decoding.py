@@ -29,13 +29,11 @@ class _Selection(NamedTuple):
     run: Any = None
 
 
-def decode(name: str, every_page: bool) -> Decoded:
+def decode(file: IO[bytes], every_page: bool) -> Decoded:
     # The flags keep tifffile from opening the other files of a microscope's data set.
-    with (
-        open(name, "rb") as file,
-        tifffile.TiffFile(file, is_mmstack=False, is_ndtiff=False) as tiff,
-    ):
+    with tifffile.TiffFile(file, is_mmstack=False, is_ndtiff=False) as tiff:
         first = tiff.pages.first
+        samples.require_developed(tiff)
         samples.require_supported(first)
         found = Gathered()
         _gather(tiff, file, found)

@@ -3,8 +3,7 @@
 import math
 import os
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import tifffile
 
@@ -23,14 +22,15 @@ _DESCRIPTION, _X_RESOLUTION, _Y_RESOLUTION, _UNIT, _SOFTWARE = 270, 282, 283, 29
 _POINTERS = {exif.CAMERA: "ExifTag", exif.GPS: "GPSTag"}
 
 
-def encode(path: Path, draft: Draft) -> None:
+def encode(file: IO[bytes], draft: Draft) -> None:
     if math.prod(draft.pixels.shape[:-3]) == 1:
         draft = replace(draft, pixels=draft.pixels.reshape(draft.pixels.shape[-3:]))
     pixels, storage = draft.pixels, draft.like._storage
-    packer = Packer(draft.like, draft.format, keeps_stack=True)
+    packer = draft.packer
     tags = packer.exif_tags()
     main = {tag.code: tag for tag in tags[exif.MAIN]}
     stack_options, whole = stacks.options_for(draft)
+    packer.keeps_stack = True
     if storage.stack and not whole:
         packer.left_behind.append(f"the {storage.stack.dialect} axes")
     options = _sample_options(draft) | _take_own_tags(main) | stack_options
@@ -42,13 +42,9 @@ def encode(path: Path, draft: Draft) -> None:
     main.pop(_DESCRIPTION, None)
     same_size = storage.size in (None, pixels.shape[-3:-1])
     further = [*main.values(), *geography.tags_for(packer, same_size), *_blocks(packer)]
-    packer.report(draft.losses)
 
     layout = Layout(big=pixels.nbytes >= _BIGTIFF_FROM)
-    with (
-        open(path, "wb") as file,
-        tifffile.TiffWriter(file, byteorder="<", bigtiff=layout.big, ome=ome) as writer,
-    ):
+    with tifffile.TiffWriter(file, byteorder="<", bigtiff=layout.big, ome=ome) as writer:
         children, pointers = exif.write_children(tags, exif.MAIN, file.seek(0, os.SEEK_END), layout)
         file.write(children)
         writer.write(

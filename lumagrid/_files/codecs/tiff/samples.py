@@ -18,6 +18,8 @@ _LAB = (PHOTOMETRIC.CIELAB, PHOTOMETRIC.ICCLAB, PHOTOMETRIC.ITULAB)
 _LOG = (PHOTOMETRIC.LOGL, PHOTOMETRIC.LOGLUV)
 _RGB = (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR, PHOTOMETRIC.PALETTE, PHOTOMETRIC.LOGLUV)
 _ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
+_MOSAICS = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
+_CANON_RAW = b"CR\2\0"  # It follows the header.
 _INKS = 4
 # The axes that libtiff reverses when it makes RGB, by orientation. It never swaps them.
 _LIBTIFF_FLIPS = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}
@@ -35,6 +37,14 @@ def is_cmyk(page: Any) -> bool:
 
 def is_linear(page: Any) -> bool:
     return photometric(page) in _LOG
+
+
+def require_developed(tiff: Any) -> None:
+    """A camera's raw file would pass for a TIFF of its preview."""
+    tiff.filehandle.seek(8)
+    is_canons = tiff.filehandle.read(len(_CANON_RAW)) == _CANON_RAW
+    if is_canons or any(page.photometric in _MOSAICS for page in tiff.pages.first.pages or ()):
+        raise UnsupportedError("it is a camera's raw file: develop it, and export a TIFF")
 
 
 def require_supported(page: Any) -> None:
