@@ -8,6 +8,8 @@ stages that have only one share. All are fractions of the undivided call's time.
 import sys
 import time
 from collections import Counter
+from ctypes import c_int64
+from itertools import groupby
 from typing import Any
 from unittest import mock
 
@@ -16,6 +18,7 @@ import numpy as np
 from bench.timing import Call
 from bench.workloads import HEADLINE, workload
 from kernels_cpu.runtime import plans, team
+from kernels_cpu.runtime.records import pack
 from kernels_cpu.runtime.tiles import Share
 
 _ROUNDS = 41
@@ -25,22 +28,25 @@ def _time_shares(call: Call, threads: int) -> tuple[float, float, float]:
     """A call's seconds in Python, in stages of one share, and in the other stages."""
     alone, seconds = team.compiled(team.run_alone), Counter[str]()
 
-    def in_turn(walk: int, job: bytes, shares: np.ndarray, *memory: Any) -> tuple[int, int, int]:
+    def in_turn(orders: bytes, job: bytes, memory: Any) -> int:
         entered = time.thread_time()
+        whole = team.Round._make(np.frombuffer(orders, np.int64).tolist())
+        shares = np.ctypeslib.as_array(
+            (c_int64 * len(Share._fields) * whole.stop).from_address(whole.shares)
+        )
         stages = shares[:, Share._fields.index("stage")]
-        for stage in np.unique(stages):
-            part = shares[stages == stage]
-            part[:, Share._fields.index("after")] = 0
+        for _, indices in groupby(range(whole.first, whole.stop), stages.__getitem__):
+            part = list(indices)
+            stage = pack(whole._replace(first=part[0], stop=part[-1] + 1))
             start = time.thread_time()
-            alone(walk, job, part, *memory)
+            alone(stage, job, memory)
             seconds["shared" if len(part) > 1 else "single"] += time.thread_time() - start
         seconds["python"] -= time.thread_time() - entered
-        return 0, 0, 0
+        return 0
 
-    runners = {team.run_alone: lambda *job: in_turn(*job)[0], team.run_together: in_turn}
     with (
         mock.patch.multiple(plans, thread_count=lambda: threads, _COUNT_IS_FIXED=True),
-        mock.patch.object(team, "compiled", runners.get),
+        mock.patch.object(team, "compiled", return_value=in_turn),
     ):
         call()
         seconds.clear()

@@ -1,19 +1,11 @@
-"""How kernels are declared, and how they are compiled on first use and kept on disk."""
+"""How kernels are declared, and how their machine code is found, or else compiled, and loaded."""
 
 import hashlib
-import sys
-from collections.abc import Callable
-from functools import cache
-from pathlib import Path
-from types import FunctionType
 from typing import Any
 
 import numba
 
-import kernels_cpu
-import refimpl
-from kernels_cpu.jit import forks, toolkit
-from kernels_cpu.simd.core import LANES
+from kernels_cpu.jit import cache, forks, sources, target, toolkit
 from refimpl.backend import BackendUnavailableError
 
 if numba.config.DISABLE_JIT:
@@ -23,50 +15,34 @@ if numba.config.DISABLE_JIT:
     )
 
 
-def routine(function: Any) -> Any:
+def routine(function: Any, **options: bool) -> Any:
     """`numba.njit` for a function that only other compiled functions call."""
-    return toolkit.dispatcher(function, forceinline=False)
+    sources.remember(function.__module__)
+    return toolkit.dispatcher(function, **options)
 
 
 def inline(function: Any) -> Any:
     """A `routine` that is copied into its callers, because it is called for every vector."""
-    return toolkit.dispatcher(function, forceinline=True)
+    return routine(function, forceinline=True)
 
 
-def compile_callback(function: Any, signature: Any, *variant: object) -> int:
-    """The address of `function`, compiled for other kernels to call.
+def compile_callback(function: Any, signature: Any, *variant: Any, parallel: bool = False) -> int:
+    """The address of `function` as a C function, for other kernels or for ctypes to call.
 
-    `variant` lists whatever a closure's code depends on, apart from this package's source.
+    `variant` lists whatever a closure has captured: routines, numbers and Numba's types.
+    The code needs nothing of Numba's when it runs, and so serves any version, unless it is
+    `parallel`.
     """
     with forks.preparing:
-        name = _full_name(function, *variant)
+        functions = [function, *(each.py_func for each in variant if hasattr(each, "py_func"))]
+        constants = [str(each) for each in variant if not hasattr(each, "py_func")]
+        names = [f"{each.__module__}.{each.__qualname__}" for each in functions]
+        source = sources.fingerprint(*(each.__module__ for each in functions))
+        key = repr((names, constants, source, target.NAME, parallel and numba.__version__))
         # Machine code is linked by name, so each variant needs a name of its own.
-        twin = FunctionType(
-            function.__code__, function.__globals__, name, None, function.__closure__
+        symbol = f"lumagrid_{hashlib.sha256(key.encode()).hexdigest()}"
+        label = f"{functions[-1].__module__.split('.', 2)[-1]}.{functions[-1].__name__}"
+        code = cache.fetch(
+            label, key, lambda: toolkit.compile_object(function, signature, symbol, parallel)
         )
-        twin.__qualname__ = name
-        return toolkit.callback_address(twin, signature, name)
-
-
-def compile_for_python(jitted: Any, signature: Any) -> Callable[..., Any]:
-    """An `njit` function, compiled for Python to call with exactly these types."""
-    with forks.preparing:
-        return toolkit.python_entry(jitted, signature, _full_name(jitted.py_func))
-
-
-def _full_name(function: Any, *variant: object) -> str:
-    return "_".join(map(str, (function.__name__, *variant, _fingerprint())))
-
-
-@cache
-def _fingerprint() -> str:
-    """A hash of every kernel's source, the compiler and the target."""
-    compiler = (numba.__version__, sys.version, toolkit.target_name(), LANES)
-    digest = hashlib.sha256(repr(compiler).encode())
-    for package in (
-        kernels_cpu.__file__,
-        refimpl.__file__,
-    ):
-        for source in sorted(Path(package).parent.rglob("*.py")):
-            digest.update(source.read_bytes())
-    return digest.hexdigest()[:16]
+        return toolkit.load_object(code, symbol)

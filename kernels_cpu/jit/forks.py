@@ -10,9 +10,11 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
+
+_FLAGS_FIELD, _FORKED_WITHOUT_EXEC = 6, 0x40  # See proc_pid_stat(5), and Linux's PF_FORKNOEXEC.
 
 
 class _Preparing:
@@ -50,10 +52,24 @@ class _Preparing:
         self._interrupted = True
 
 
+def _inherited_openmp() -> bool:
+    """Whether this is the forked child of a process that used Numba's OpenMP, but not lumagrid.
+
+    No hook of ours saw that fork, but Linux flags a process until it starts another program.
+    """
+    # The errors mean: Numba is not imported, its threads are not started, or this is not Linux.
+    with suppress(KeyError, AttributeError, ValueError, OSError):
+        if sys.modules["numba"].threading_layer() == "omp":
+            with open("/proc/self/stat", "rb") as status:
+                after_the_name = status.read().rpartition(b")")[2].split()
+            return bool(int(after_the_name[_FLAGS_FIELD]) & _FORKED_WITHOUT_EXEC)
+    return False
+
+
 preparing = _Preparing()
 
 _held_across_fork: list[Any] = []
-_forked = False
+_forked = _inherited_openmp()
 _most_threads = ContextVar("most_threads", default=sys.maxsize)
 
 

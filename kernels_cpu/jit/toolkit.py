@@ -3,25 +3,19 @@
 When a new release of Numba breaks this back end, this is the module to mend.
 """
 
-import pickle
-from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
+from functools import cache
 from typing import Any
 
 import numba
-import numpy.ma  # noqa: F401  Numba would import it later, under locks that a fork could catch.
+from llvmlite import binding, ir
 
 # Helpers for writing LLVM IR. Numba's guide to extensions uses them, but they have no public home.
 from numba.core import cgutils, codegen
-from numba.core.caching import FunctionCache, NullCache
-from numba.core.ccallback import CFunc
 from numba.core.compiler import Compiler
 
 # A fork must wait for this lock, even if it is the user's own code that is being compiled.
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher, cpu_target
-from numba.core.serialize import dumps
 
 # A new number type has to say how well it converts to the others, and this is the scale.
 from numba.core.typeconv import Conversion
@@ -29,7 +23,7 @@ from numba.core.typeconv import Conversion
 # The base class for typing a new type's attributes, which the public `infer_getattr` expects.
 from numba.core.typing.templates import AttributeTemplate
 
-from kernels_cpu.jit import cache
+from kernels_cpu.jit import target
 
 __all__ = ["AttributeTemplate", "Conversion", "cgutils", "global_compiler_lock"]
 
@@ -39,24 +33,27 @@ _OPTIONS = {
     "boundscheck": False,
     # Kernels allocate nothing, so they need no reference counts. No public option says so.
     "_nrt": False,
+    # Python never calls a routine, which spares the time to compile wrappers.
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "nopython": True,
 }
 
-_alive: list[Any] = []  # Machine code is freed with its owner, and callers keep only its address.
 
+class _Codegen(codegen.JITCPUCodegen):
+    """Numba's optimiser and linker, for our level of instructions and not for this model of CPU.
 
-def target_features() -> list[str]:
-    """The instruction sets that Numba compiles for, such as "+avx2".
-
-    llvmlite can list the host's, but Numba leaves some out on the user's request.
+    The public way is a variable, which would also change the user's own code.
     """
-    chosen = numba.config.CPU_FEATURES
-    features: str = codegen.get_host_cpu_features() if chosen is None else chosen
-    return features.split(",")
+
+    def _get_host_cpu_name(self) -> str:
+        return target.LEVEL
+
+    def _get_host_cpu_features(self) -> str:
+        return ""
 
 
-def target_name() -> str:
-    """The operating system, processor and features that machine code is made for."""
-    return repr(cpu_target.target_context.codegen().magic_tuple())
+_codegen = cache(lambda: _Codegen("lumagrid"))
 
 
 class _Routine(CPUDispatcher):
@@ -87,88 +84,55 @@ class _RoutineCompiler(Compiler):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        target = self.state.targetctx  # Each compiler has its own copy.
-        self.state.library = _LinkOnly(target.codegen(), "routine")
+        self.state.library = _LinkOnly(_codegen(), "routine")
         # Numba files each result under its entry point, which must be a new built-in function.
-        target.get_executable = lambda *_: [].clear
+        # Each compiler has its own copy of the context.
+        self.state.targetctx.get_executable = lambda *_: [].clear
 
 
-def dispatcher(function: Any, forceinline: bool) -> Any:
-    """A function that only compiled code can call, which spares the time to compile wrappers."""
-    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    options = {**_OPTIONS, **wrappers, "nopython": True, "forceinline": forceinline}
-    return _Routine(function, targetoptions=options, pipeline_class=_RoutineCompiler)
+def dispatcher(function: Any, **options: bool) -> Any:
+    """What `numba.njit` makes with these options, but for compiled code alone to call."""
+    return _Routine(function, targetoptions=_OPTIONS | options, pipeline_class=_RoutineCompiler)
 
 
-def callback_address(function: Any, signature: Any, name: str) -> int:
-    """Compile a C function, or load it from the cache entry `name`.
+def compile_object(function: Any, signature: Any, symbol: str, parallel: bool) -> bytes:
+    """An object file that defines the C function `symbol`, and nothing else.
 
-    `numba.cfunc` compiles at once, before the cache could be replaced.
+    `numba.cfunc` gives only an address, and its cache is tied to one Numba and one Python.
     """
-    callback = CFunc(function, (signature.args, signature.return_type), {}, dict(_OPTIONS))
-    callback._cache = _open_cache(function, name)
-    callback.compile()
-    _alive.append(callback)
-    return int(callback.address)
+    with global_compiler_lock:
+        body = dispatcher(function, parallel=parallel).get_compile_result(signature)
+        library = _LinkOnly(_codegen(), symbol)
+        library.add_ir_module(_c_entry(library, body, symbol))
+        library.add_linking_library(body.library)
+        library.finalize()
+        codegen.JITCodeLibrary._optimize_final_module(library)
+        module = library._final_module
+        # Numba's names are unique only within one process, so no other object may see them.
+        for each in (*module.functions, *module.global_variables):
+            if not each.is_declaration and each.name != symbol and "llvm." not in each.name:
+                each.linkage = "internal"
+        return bytes(_codegen()._tm.emit_object(module))
 
 
-def python_entry(jitted: Any, signature: Any, name: str) -> Callable[..., Any]:
-    """Compile an `njit` function, or load it from the cache entry `name`.
-
-    The result is the bare machine code, which spares each call the search for its arguments' types.
-    """
-    jitted._cache = _open_cache(jitted.py_func, name)
-    entry: Callable[..., Any] = jitted.compile(signature)
-    return entry
-
-
-def cache_folder() -> str | None:
-    """Where Numba's rules put this package's cache, or None if no such folder is writable."""
-    folder: str | None = _open_cache(cache_folder, "").cache_path
-    return folder
+def _c_entry(library: Any, body: Any, symbol: str) -> ir.Module:
+    """Numba's own entry would report exceptions through Python, but kernels raise none."""
+    context, module = body.target_context, library.create_ir_module(symbol)
+    result, parameters = body.fndesc.restype, body.fndesc.argtypes
+    kinds = [context.get_value_type(each) for each in (result, *parameters)]
+    entry = ir.Function(module, ir.FunctionType(kinds[0], kinds[1:]), symbol)
+    builder = ir.IRBuilder(entry.append_basic_block())
+    callee = context.declare_function(module, body.fndesc)
+    call = context.call_conv.call_function
+    builder.ret(call(builder, callee, result, parameters, entry.args, attrs=("noinline",))[1])
+    return module
 
 
-def _open_cache(function: Any, name: str) -> Any:
-    try:
-        return _Cache(function, name)
-    except RuntimeError:  # No folder is writable.
-        return NullCache()
-
-
-class _Cache(FunctionCache):
-    """Numba's choice of folder and its way to serialise machine code, with files of our own.
-
-    Its own files have three faults. They go stale when a helper in another module changes, racing
-    processes can swap two variants of a function, and damaged machine code is run unchecked.
-    """
-
-    def __init__(self, function: Any, name: str) -> None:
-        super().__init__(function)
-        self._cache_file = _CacheFile(Path(self.cache_path, name + ".kernel"))
-
-    def _index_key(self, signature: Any, codegen: Any) -> None:
-        """The file's name already says everything that the code depends on."""
-
-    def save_overload(self, signature: Any, result: Any) -> None:
-        with suppress(OSError):  # A full disk only costs the next process some time.
-            super().save_overload(signature, result)
-
-
-class _CacheFile:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-
-    def load(self, key: None) -> Any:
-        content = cache.read(self._path)
-        if content is None:
-            return None
-        self._log("loaded from")
-        return pickle.loads(content)
-
-    def save(self, key: None, compiled: Any) -> None:
-        cache.write(self._path, dumps(compiled))
-        self._log("saved to")
-
-    def _log(self, event: str) -> None:
-        if numba.config.DEBUG_CACHE:
-            print(f"[cache] data {event} {self._path}")
+def load_object(code: bytes, symbol: str) -> int:
+    """Link an object file into this process, for good, and return the address of its function."""
+    with global_compiler_lock:
+        engine = _codegen()._engine._ee
+        cpu_target.target_context  # noqa: B018  Making it tells LLVM where C's functions are.
+        engine.add_object_file(binding.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        return int(engine.get_function_address(symbol))

@@ -5,8 +5,7 @@ and number of interleaved channels, moves a row between those planes and the use
 reached by its address, so one compiled kernel serves every type and layout.
 """
 
-from ctypes import c_size_t
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -22,21 +21,16 @@ _MOST_INTERLEAVED = 4  # More channels than this are converted one by one.
 Shape = tuple[int, ...]
 Fields = tuple[Any, ...]  # All of an `Image` but its address, which comes first.
 
-_DATA_OFFSET = object.__basicsize__  # In NumPy's C interface, `data` follows the object's header.
-_word_at = c_size_t.from_address
-_image = partial(tuple.__new__, Image)  # As `Image._make`, but without a call of Python code.
-
 
 def address(array: np.ndarray) -> int:
-    """The same as `array.ctypes.data`, which would take a seventh of a small call's time."""
-    return _word_at(id(array) + _DATA_OFFSET).value
+    return array.ctypes.data
 
 
 def reading(pixels: Pixels[np.ndarray]) -> Image:
     """An input, for `read_row`."""
     array = pixels.array
     fields = _input(array.dtype, array.shape, array.strides, *pixels[1:4])
-    return _image((address(array), *fields))
+    return Image(address(array), *fields)
 
 
 def writing(
@@ -46,12 +40,12 @@ def writing(
     array = pixels.array
     alpha_type = array.dtype if alpha_from is None else alpha_from.dtype
     fields = _result(array.dtype, array.shape, array.strides, *pixels[1:3], clip, alpha_type)
-    return _image((address(array), *fields))
+    return Image(address(array), *fields)
 
 
 def in_place(array: np.ndarray) -> Image:
     """For kernels that reach the pixels themselves, with no converter."""
-    return _image((address(array), *_unconverted(array.shape, array.strides)))
+    return Image(address(array), *_unconverted(array.shape, array.strides))
 
 
 def is_interleaved(array: np.ndarray) -> bool:

@@ -10,20 +10,22 @@ import multiprocessing
 import os
 import sys
 import time
+from ctypes import byref, c_char
 from functools import cache, lru_cache
-from typing import Any, get_type_hints
+from typing import Any, NamedTuple, get_type_hints
 
 import numba
 import numpy as np
 from numba import int64
 
-from kernels_cpu.jit import forks, toolkit
+from kernels_cpu.jit import forks, target
+from kernels_cpu.jit.cache import writable_folder
 from kernels_cpu.jit.compiling import compile_callback
 from kernels_cpu.runtime import team
 from kernels_cpu.runtime.crowding import Crowding
 from kernels_cpu.runtime.records import compile_time, compiled_type, pack, reference
 from kernels_cpu.runtime.team import CACHE_LINE, unpack_share
-from kernels_cpu.runtime.tiles import Stage, Tile, round_up, share_out, useful_threads
+from kernels_cpu.runtime.tiles import Stage, Tile, in_rounds, round_up, share_out, useful_threads
 from kernels_cpu.simd import LANES, flush_subnormals, restore_subnormals
 
 FLOATS_PER_LINE = CACHE_LINE // 4
@@ -68,7 +70,7 @@ class Plan:
         on_unit_scale: bool = False,
     ) -> None:
         self.images, self.stages, self.scratch = images, stages, scratch
-        self._walk = _compile_walk(kernel, constants, on_unit_scale)
+        self.walk = _compile_walk(kernel, constants, on_unit_scale)
         self._useful_threads = max(useful_threads(stage, images) for stage in stages)
 
     def run(self, job: Any) -> int:
@@ -81,33 +83,39 @@ class Plan:
             finally:
                 if _holder.get("threads") is this_call:
                     del _holder["threads"]
-        return self._run_alone(job)
-
-    def _run_alone(self, job: Any) -> int:
-        shares, buffers, size = _arrange(self, 1)
-        run = team.compiled(team.run_alone)
-        faults: int = run(self._walk, pack(job), shares, buffers, allocate(size))
-        return faults
+        return self._run_on(1, job)
 
     def _run_together(self, job: Any) -> int:
         offered = thread_count()
         allowed = offered if _COUNT_IS_FIXED else _crowding.threads(offered, time.monotonic())
         allowed = min(allowed, forks.most_threads())
         threads = min(self._useful_threads, allowed)
-        if threads == 1:
-            return self._run_alone(job)
-        shares, buffers, size = _arrange(self, threads)
-        run = team.compiled(team.run_together)
-        faults: int
         try:
-            if allowed < offered:  # Or Numba would wake the others, only for them to spin.
+            if 1 < allowed < offered:  # Or Numba would wake the others, only for them to spin.
                 numba.set_num_threads(allowed)
-            faults, running, waiting = run(self._walk, pack(job), shares, buffers, allocate(size))
+            return self._run_on(threads, job)
         finally:
-            if allowed < offered:
+            if 1 < allowed < offered:
                 numba.set_num_threads(offered)
-        _crowding.record(threads, running * 1e-9, waiting * 1e-9, time.monotonic())
+
+    def _run_on(self, threads: int, job: Any) -> int:
+        arranged = _arrange(self, threads)
+        run = team.compiled(team.run_together if threads > 1 else team.run_alone)
+        packed, memory, faults = pack(job), allocate(arranged.size), 0
+        for orders in arranged.rounds:
+            faults |= run(orders, packed, byref(c_char.from_buffer(memory.data)))
+            if threads > 1:
+                _crowding.record(threads, *team.times(memory), time.monotonic())
         return faults
+
+
+class _Arranged(NamedTuple):
+    """A plan, for one number of threads."""
+
+    rounds: list[bytes]  # Each is a packed `team.Round`.
+    size: int  # Of the scratch memory, in bytes.
+    shares: np.ndarray  # The rounds point into these two.
+    offsets: np.ndarray
 
 
 def allocate(size: int) -> np.ndarray:
@@ -136,10 +144,11 @@ def thread_count() -> int:
 def describe() -> dict[str, str]:
     """Facts about this back end, for people."""
     return {
+        "instructions": target.LEVEL,
         "vector width": f"{LANES} × float32",
         "threads": str(thread_count()),
         "threading layer": numba.threading_layer(),
-        "cache folder": toolkit.cache_folder() or "none is writable; set NUMBA_CACHE_DIR",
+        "cache folder": str(writable_folder() or "none is writable; set NUMBA_CACHE_DIR"),
     }
 
 
@@ -162,11 +171,25 @@ def _start_threads() -> None:
 
 
 @lru_cache(maxsize=256)
-def _arrange(plan: Plan, threads: int) -> tuple[np.ndarray, np.ndarray, int]:
+def _arrange(plan: Plan, threads: int) -> _Arranged:
     pointers = compiled_type(plan.scratch.__class__).types
     sizes = [n * kind.dtype.bitwidth // 8 for n, kind in zip(plan.scratch, pointers, strict=True)]
     offsets, size = place_buffers(sizes, [isinstance(n, Shared) for n in plan.scratch], threads)
-    return share_out(plan.stages, plan.images, threads), offsets, size
+    shares = share_out(plan.stages, plan.images, threads)
+    rounds = [
+        team.Round(
+            walk=plan.walk,
+            shares=shares.ctypes.data,
+            first=first,
+            stop=stop,
+            threads=threads,
+            buffers=len(sizes),
+            offsets=offsets.ctypes.data,
+            records=size,
+        )
+        for first, stop in in_rounds(plan.stages, shares, threads)
+    ]
+    return _Arranged(list(map(pack, rounds)), size + offsets.nbytes, shares, offsets)
 
 
 @cache
@@ -194,5 +217,4 @@ def _compile_walk(kernel: Any, constants: tuple[Any, ...], flush: bool) -> int:
         records = get_type_hints(kernel.py_func)
         signature = int64(reference(records["job"]), reference(records["scratch"]), int64)
         known_constants = compile_time(constants)
-        name = kernel.py_func.__module__.split(".", 2)[-1] + kernel.py_func.__name__
-        return compile_callback(walk, signature, name, *constants)
+        return compile_callback(walk, signature, kernel, flush, *constants)

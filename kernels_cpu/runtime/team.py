@@ -1,21 +1,24 @@
 """Where the parallel work starts: the one `prange` loop, which serves every kernel.
 
-A call enters that loop once, however many stages it has. Each thread claims the next share, waits
-until the earlier stages are finished, and runs the kernel on it. So a thread that is slow, or that
-never gets a core, leaves its work to the others. Shares are claimed in order, so a thread only
-ever waits for shares that another is already working on.
+A call enters that loop once, however many stages it has. Only a long call takes several rounds,
+between which Python can notice Ctrl-C. Each thread claims the next share, waits until the earlier
+stages are finished, and runs the kernel on it. So a thread that is slow, or that never gets a core,
+leaves its work to the others. Shares are claimed in order, so a thread only ever waits for shares
+that another is already working on.
 """
 
+import ctypes
+import struct
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
-from numba import int64, njit, prange, uint8
+from numba import int64, njit, prange
 
-from kernels_cpu.jit.compiling import compile_for_python, routine
-from kernels_cpu.runtime.records import address_of, call, unpacker
+from kernels_cpu.jit.compiling import compile_callback, routine
+from kernels_cpu.runtime.records import call, unpacker
 from kernels_cpu.runtime.system import (
     atomic_add,
     atomic_load,
@@ -28,84 +31,96 @@ from kernels_cpu.runtime.tiles import Share
 from kernels_cpu.simd import pointer
 
 CACHE_LINE = 64
-# The first cache line of a call's scratch memory holds these counters.
-_COUNTER_COUNT = 5
-_CLAIMED, _FINISHED, _FAULTS, _RUNNING, _WAITING = range(_COUNTER_COUNT)
+# A call's scratch memory starts with these counters, in a cache line of their own.
+_COUNTERS = struct.Struct("5q")
+_CLAIMED, _FINISHED, _FAULTS, _RUNNING, _WAITING = range(5)
 _WAKING_NANOSECONDS = 250_000  # A sleeping thread may take this long to start on an idle core.
+_SHARE_BYTES = 8 * len(Share._fields)
 
-unpack_share = unpacker(Share)
+
+class Round(NamedTuple):
+    """The shares that a team runs before it returns to Python, and where its scratch lies."""
+
+    walk: int  # The address of the function that runs the kernel on one share.
+    shares: int  # The address of all the call's shares.
+    first: int
+    stop: int
+    threads: int
+    buffers: int  # Of each thread.
+    offsets: int  # The address of (threads, buffers) offsets into the aligned scratch memory.
+    records: int  # The offset of room for as many addresses. Each row is one thread's `Scratch`.
 
 
-@njit(parallel=True, nogil=True, error_model="numpy")
-def run_together(
-    walk: int, job: Any, shares: np.ndarray, buffers: np.ndarray, memory: np.ndarray
-) -> tuple[int, int, int]:
-    """Run a job on one thread for each row of `buffers`, which places that thread's scratch.
+unpack_share, _unpack_round = unpacker(Share), unpacker(Round)
 
-    `walk` is the address of the function that runs the kernel on one share, and `job` is a packed
-    record. Returns the faults, and the nanoseconds that the threads spent running and waiting for
-    a core.
-    """
-    job_address, base, start = address_of(job), _begin(memory), wall_time()
-    addresses = _place(buffers.copy(), base)
-    for thread in prange(len(buffers)):
+
+@njit(parallel=True)
+def run_together(orders: int, job: int, memory: int) -> int:
+    """Run a round on Numba's threads, and return the faults. The arguments are addresses."""
+    start = wall_time()
+    for thread in prange(_begin(orders, memory)):
         before = thread_time()
-        _work(walk, job_address, shares, addresses[thread], base)
-        _add_times(base, thread_time() - before, wall_time() - start)
-    counters = pointer(base, int64)
-    return counters[_FAULTS], counters[_RUNNING], counters[_WAITING]
-
-
-@njit(nogil=True, error_model="numpy")
-def run_alone(
-    walk: int, job: Any, shares: np.ndarray, buffers: np.ndarray, memory: np.ndarray
-) -> int:
-    """Run a job on the calling thread, without starting Numba's threads. Returns the faults."""
-    base = _begin(memory)
-    _work(walk, address_of(job), shares, _place(buffers.copy(), base)[0], base)
-    return pointer(base, int64)[_FAULTS]
-
-
-@cache
-def compiled(runner: Any) -> Callable[..., Any]:
-    """`run_together` or `run_alone`, from the cache on disk if it is there."""
-    table = int64[:, ::1]
-    return compile_for_python(runner, (int64, numba.typeof(b""), table, table, uint8[::1]))
-
-
-@routine
-def _begin(memory: np.ndarray) -> int:
-    """Clear the counters, and return the aligned address from which the buffers are placed."""
-    base = (address_of(memory) + CACHE_LINE - 1) & -CACHE_LINE
-    for counter in range(_COUNTER_COUNT):
-        pointer(base, int64)[counter] = 0
-    return base
+        _work(orders, job, memory, thread)
+        _add_times(memory, thread_time() - before, wall_time() - start)
+    return pointer(memory, int64)[_FAULTS]
 
 
 @njit
-def _place(offsets: np.ndarray, base: int) -> np.ndarray:
-    """Turn offsets into addresses. Each row is then one thread's `Scratch`."""
-    for thread in range(offsets.shape[0]):
-        for buffer in range(offsets.shape[1]):
-            offsets[thread, buffer] += base
-    return offsets
+def run_alone(orders: int, job: int, memory: int) -> int:
+    """The same on the calling thread, without starting Numba's."""
+    _begin(orders, memory)
+    _work(orders, job, memory, 0)
+    return pointer(memory, int64)[_FAULTS]
+
+
+@cache
+def compiled(runner: Any) -> Callable[[bytes, bytes, Any], int]:
+    """`run_together` or `run_alone`, for a packed `Round`, a packed job and scratch memory.
+
+    ctypes releases the GIL for the length of the call.
+    """
+    parallel = runner.targetoptions.get("parallel", False)
+    if parallel:
+        numba.get_num_threads()  # This tells LLVM where the functions of Numba's pool are.
+    address = compile_callback(runner.py_func, int64(int64, int64, int64), parallel=parallel)
+    pointers = ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p
+    return ctypes.CFUNCTYPE(ctypes.c_int64, *pointers)(address)
+
+
+def times(memory: np.ndarray) -> tuple[float, float]:
+    """The seconds that the last round's threads spent running, and waiting for a core."""
+    counters = _COUNTERS.unpack_from(memory.data)
+    return counters[_RUNNING] * 1e-9, counters[_WAITING] * 1e-9
 
 
 @routine
-def _work(walk: int, job: int, shares: np.ndarray, scratch: np.ndarray, base: int) -> None:
-    counters = pointer(base, int64)
+def _begin(orders: int, memory: int) -> int:
+    """Set the counters, and return the number of threads."""
+    this, counters = _unpack_round(orders), pointer(memory, int64)
+    counters[_CLAIMED] = counters[_FINISHED] = this.first
+    counters[_FAULTS] = counters[_RUNNING] = counters[_WAITING] = 0
+    return this.threads
+
+
+@routine
+def _work(orders: int, job: int, memory: int, thread: int) -> None:
+    this, counters = _unpack_round(orders), pointer(memory, int64)
+    aligned, row = (memory + CACHE_LINE - 1) & -CACHE_LINE, 8 * this.buffers * int64(thread)
+    scratch = aligned + this.records + row
+    for buffer in range(this.buffers):
+        pointer(scratch, int64)[buffer] = aligned + pointer(this.offsets + row, int64)[buffer]
     claim = atomic_add(counters + _CLAIMED, 1)
-    while claim < len(shares):
-        share = address_of(shares) + claim * shares.strides[0]
+    while claim < this.stop:
+        share = this.shares + claim * _SHARE_BYTES
         while atomic_load(counters + _FINISHED) < unpack_share(share).after:
             stand_aside()
-        atomic_or(counters + _FAULTS, call(walk, (job, address_of(scratch), share)))
+        atomic_or(counters + _FAULTS, call(this.walk, (job, scratch, share)))
         atomic_add(counters + _FINISHED, 1)
         claim = atomic_add(counters + _CLAIMED, 1)
 
 
 @routine
-def _add_times(base: int, running: int, elapsed: int) -> None:
-    counters = pointer(base, int64)
+def _add_times(memory: int, running: int, elapsed: int) -> None:
+    counters = pointer(memory, int64)
     atomic_add(counters + _RUNNING, running)
     atomic_add(counters + _WAITING, max(elapsed - running - _WAKING_NANOSECONDS, 0))

@@ -18,6 +18,10 @@ _SMALLEST_SHARE = 32768  # Pixels. Fewer would be finished before another thread
 # cut repeats some work, so these spare shares must be several times as tall as `Stage.band`.
 _MOST_SHARES_PER_THREAD = 4
 _BANDS_IN_A_SPARE_SHARE = 8
+# Python notices Ctrl-C only between rounds, and a round ends only with a share. Both limits are in
+# pixels of work, each of which takes a few nanoseconds.
+_LARGEST_SHARE = 2**23
+_LONGEST_ROUND = 2**25  # For each thread.
 
 
 class Stage(NamedTuple):
@@ -27,7 +31,7 @@ class Stage(NamedTuple):
     columns: int
     strip: int  # The most columns in a tile; a multiple of STRIP_ALIGNMENT, or all of them.
     band: int = 1  # The rows of the thinnest band that does not repeat too much work at its edges.
-    pixels_per_item: int = 1  # How much work one row of one column is.
+    pixels_per_item: int = 1  # How much work one row of one column is, within a factor of five.
     most_threads: int = 2**31  # For kernels whose scratch is too large for every thread to have.
 
 
@@ -83,7 +87,7 @@ def share_out(stages: tuple[Stage, ...], images: int, threads: int) -> np.ndarra
             down *= min(max(spare, 1), _MOST_SHARES_PER_THREAD)
         cuts_y = sorted({rows * i // down for i in range(down + 1)})
         cuts_x = [round_up(stage.columns * i // across, STRIP_ALIGNMENT) for i in range(across)]
-        shares += [
+        whole = [
             Share(
                 stage=number,
                 after=after,
@@ -97,7 +101,37 @@ def share_out(stages: tuple[Stage, ...], images: int, threads: int) -> np.ndarra
             for start, stop in pairwise(cuts_y)
             for left, right in pairwise([*cuts_x, stage.columns])
         ]
+        shares += [piece for share in whole for piece in _pieces(share, stage)]
     return np.array(shares, np.int64).reshape(-1, len(Share._fields))
+
+
+def in_rounds(stages: tuple[Stage, ...], shares: np.ndarray, threads: int) -> list[tuple[int, int]]:
+    """The first and the stop of each run of shares, between which a call returns to Python."""
+    cuts, work = [0], 0
+    for index, share in enumerate(map(Share._make, shares.tolist())):
+        if work >= threads * _LONGEST_ROUND and index - cuts[-1] >= threads:
+            cuts, work = [*cuts, index], 0
+        work += _work(share, stages[share.stage])
+    return list(pairwise([*cuts, len(shares)]))
+
+
+def _work(share: Share, stage: Stage) -> int:
+    return (share.stop - share.start) * (share.right - share.left) * stage.pixels_per_item
+
+
+def _pieces(share: Share, stage: Stage) -> list[Share]:
+    """Halve a share until no piece takes long: into bands if they stay tall, else into strips."""
+    rows, strips = share.stop - share.start, -(-(share.right - share.left) // share.strip)
+    is_tall = rows >= 2 * _BANDS_IN_A_SPARE_SHARE * stage.band
+    if _work(share, stage) <= _LARGEST_SHARE or (strips == 1 and rows < 2 * stage.band):
+        return [share]
+    if is_tall or strips == 1:
+        middle = share.start + rows // 2
+        halves = share._replace(stop=middle), share._replace(start=middle)
+    else:
+        middle = share.left + strips // 2 * share.strip
+        halves = share._replace(right=middle), share._replace(left=middle)
+    return [piece for half in halves for piece in _pieces(half, stage)]
 
 
 def _shares_across(stage: Stage, rows: int, workers: int) -> int:

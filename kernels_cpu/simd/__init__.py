@@ -5,6 +5,7 @@ scratch rows are padded, so a loop over them may run on to the end of its last v
 a user's array moves its last vector back instead, and takes rows shorter than that one by one.
 """
 
+from kernels_cpu.jit.target import LANES
 from kernels_cpu.simd.arithmetic import (
     absolute,
     bitcast,
@@ -21,7 +22,7 @@ from kernels_cpu.simd.arithmetic import (
     where_less,
 )
 from kernels_cpu.simd.conversion import STORAGE, convert, narrow
-from kernels_cpu.simd.core import LANES, Doubles, Floats, Ints, Pointer, Vector
+from kernels_cpu.simd.core import Doubles, Floats, Ints, Pointer, Vector
 from kernels_cpu.simd.exponents import fraction_of_power, scale_by_power
 from kernels_cpu.simd.memory import (
     broadcast,

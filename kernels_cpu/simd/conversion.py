@@ -6,8 +6,9 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, register_model
 
+from kernels_cpu.jit.target import HAS_HALF
 from kernels_cpu.simd.arithmetic import choose
-from kernels_cpu.simd.core import HAS_HALF, I32, VectorType, call_llvm, constant, suffix
+from kernels_cpu.simd.core import I32, VectorType, call_llvm, constant, suffix
 
 
 class _BitsType(types.Integer):

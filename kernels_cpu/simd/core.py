@@ -1,7 +1,5 @@
-"""The vector and pointer types, and what the target offers."""
+"""The vector and pointer types, and helpers for writing their IR."""
 
-import os
-import platform
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, TypeAlias
 
@@ -9,16 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import models, register_model
 
-from kernels_cpu.jit.toolkit import Conversion, cgutils, target_features
-
-_FEATURES = target_features()
-HAS_HALF = {"+f16c", "+avx"}.issubset(_FEATURES) or platform.machine() in ("aarch64", "arm64")
-HAS_PERMUTE = "+avx2" in _FEATURES
-HAS_WIDE_PERMUTE = "+avx512bw" in _FEATURES  # Any lanes of two registers, in one instruction.
-
-# float32 lanes in a vector. SSE and NEON take two registers for 8, which hides latency. The
-# variable lets tests run either width on any machine.
-LANES = int(os.environ.get("_LUMAGRID_LANES", 16 if HAS_WIDE_PERMUTE else 8))
+from kernels_cpu.jit.toolkit import Conversion, cgutils
 
 I32 = ir.IntType(32)
 

@@ -9,17 +9,9 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from kernels_cpu.jit.target import HAS_WIDE_PERMUTE, LANES
 from kernels_cpu.simd.arithmetic import choose
-from kernels_cpu.simd.core import (
-    HAS_WIDE_PERMUTE,
-    I32,
-    LANES,
-    call_llvm,
-    concatenate,
-    constant,
-    shuffle,
-    suffix,
-)
+from kernels_cpu.simd.core import I32, call_llvm, concatenate, constant, shuffle, suffix
 
 _HAS_INSTRUCTIONS = HAS_WIDE_PERMUTE and LANES == 16
 _EVERY_LANE, _CURRENT_ROUNDING, _DOWN_WITHOUT_SIGNALS = ir.IntType(16)(-1), I32(4), I32(9)

@@ -6,10 +6,10 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from kernels_cpu.jit.target import LANES
 from kernels_cpu.jit.toolkit import cgutils
 from kernels_cpu.simd.core import (
     I32,
-    LANES,
     ConstantType,
     PointerType,
     VectorType,

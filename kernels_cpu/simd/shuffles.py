@@ -9,20 +9,10 @@ from typing import Any
 from numba import types
 from numba.extending import intrinsic
 
+from kernels_cpu.jit.target import HAS_PERMUTE, HAS_WIDE_PERMUTE, LANES
 from kernels_cpu.jit.toolkit import cgutils
 from kernels_cpu.simd.conversion import emit_convert, emit_narrow
-from kernels_cpu.simd.core import (
-    HAS_PERMUTE,
-    HAS_WIDE_PERMUTE,
-    I32,
-    LANES,
-    VectorType,
-    call_llvm,
-    concatenate,
-    constant,
-    fence,
-    shuffle,
-)
+from kernels_cpu.simd.core import I32, VectorType, call_llvm, concatenate, constant, fence, shuffle
 from kernels_cpu.simd.memory import are_constants, emit_load, emit_store
 
 _BLOCK = 4

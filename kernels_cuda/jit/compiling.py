@@ -14,7 +14,8 @@ from typing import Any, NamedTuple, TypeVar, cast, get_type_hints
 
 from llvmlite import ir
 
-from kernels_cuda.jit import cache, toolkit
+from kernels_cpu.jit import cache, sources
+from kernels_cuda.jit import toolkit
 from kernels_cuda.jit.errors import Capability, unusable_toolkit
 from kernels_cuda.jit.language import TYPES, Pointer, device, int32, mark_loops
 from kernels_cuda.jit.toolkit import Binary, cuda, types
@@ -53,12 +54,14 @@ class Kernel:
         self.threads, self._resident, self._jitted = threads, resident, jitted
         self._signature = _types_of(function)
         self.parameters = list(flatten(self._signature))
+        sources.remember(function.__module__)
         KERNELS.append(self)
 
     def cubin(self, variant: Variant, capability: Capability) -> bytes:
         """A variant's machine code, from the cache on disk if it is there."""
         try:
-            key = repr((capability, variant))
+            source = sources.fingerprint(self._jitted.py_func.__module__)
+            key = repr((self.name, variant, source, capability, toolkit.versions()))
             return cache.fetch(self.name, key, lambda: self.compile(variant, capability).cubin)
         except Exception as error:  # Packages that do not suit each other can raise anything.
             raise unusable_toolkit(error) from error

@@ -18,9 +18,6 @@ from cuda.bindings import nvjitlink
 from cuda.core import Linker, LinkerOptions, ObjectCode
 from llvmlite import ir
 from numba import cuda
-
-# Only its cache knows Numba's rules for choosing a folder, which users already know how to steer.
-from numba.core.caching import FunctionCache
 from numba.cuda import cgutils, extending, types
 
 # The public `compile_ptx` stops only at PTX. Constants have to go in earlier, while it is IR.
@@ -147,14 +144,6 @@ def versions() -> str:
     return repr(
         (numba.__version__, numba_cuda.__version__, nvjitlink.version(), compiler.name, size)
     )
-
-
-def cache_folder() -> Path | None:
-    """Where Numba would cache a function of this package, unless no folder is writable."""
-    try:
-        return Path(FunctionCache(cache_folder).cache_path)
-    except RuntimeError:
-        return None
 
 
 def numba_array(shape: tuple[int, ...], dtype: np.dtype, like: Any, stream: int) -> Any:

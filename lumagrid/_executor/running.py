@@ -1,7 +1,6 @@
 """One call of a back end, and the errors for the faults that it reports."""
 
 from collections.abc import Sequence
-from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,6 @@ from lumagrid._executor.settings import Layout, Settings
 from refimpl.backend import Call, Fault, Pixels, Window
 
 _FAULTS = (Fault.IMAGE.value, Fault.COMPANION.value, Fault.WEIGHTS.value)
-# These skip the named tuples' own constructors, which are Python code and slow small calls down.
-_pixels, _call = partial(tuple.__new__, Pixels), partial(tuple.__new__, Call)
-_window = lru_cache(maxsize=256)(Window)
 
 
 def run(
@@ -35,11 +31,11 @@ def run(
             if each.steps:
                 stack = stack[:, :: each.steps[0], :: each.steps[1]]
             fault = _FAULTS[index] if check and each.checked else 0
-            inputs[index] = _pixels((stack, each.colours, each.limits, fault, each.weighted))
+            inputs[index] = Pixels(stack, each.colours, each.limits, fault, each.weighted)
     image, companion, weights = inputs
-    result = _pixels((out, layout.out.colours, layout.out.limits, 0, False))
-    window = window or _window(0, 0, layout.image.axes.height, layout.image.axes.width)
-    call = _call((image, result, companion, weights, table, window))
+    result = Pixels(out, layout.out.colours, layout.out.limits, 0, False)
+    window = window or Window(0, 0, layout.image.axes.height, layout.image.axes.width)
+    call = Call(image, result, companion, weights, table, window)
     if faults := place.kernels(settings.KERNELS)(layout.settings or settings, call):
         if faults & Fault.WEIGHTS:
             raise ValueError("weights must be finite and not negative")

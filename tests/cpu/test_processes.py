@@ -1,8 +1,6 @@
 """Threads, forks, caches and other CPUs: nothing may take the process down."""
 
-import os
 import re
-import shutil
 import sys
 
 import numpy as np
@@ -10,7 +8,7 @@ import pytest
 
 import lumagrid as lg
 from kernels_cpu.simd import LANES
-from tests.processes import ROOT, finish, run, start
+from tests.processes import finish, run, start
 
 SETUP = """
 import os, threading, numpy as np, lumagrid as lg
@@ -70,6 +68,19 @@ for _ in range(10):
 done.set()
 """
     assert statuses(run(SETUP + code, **layer)) == ["0"] * 10
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only GNU OpenMP kills a child")
+def test_a_child_that_is_the_first_to_import_is_not_killed(layer):
+    code = """
+import os, numba, numpy as np
+numba.get_num_threads()
+if os.fork() == 0:
+    import lumagrid as lg
+    os._exit(int((lg.box_blur(np.full((600, 800), 7, np.uint8)) != 7).any()))
+print("status", os.wait()[1])
+"""
+    assert statuses(run(code, **layer)) == ["0"]
 
 
 @needs_fork
@@ -139,64 +150,6 @@ print(numba.config.THREADING_LAYER, numba.get_num_threads())
 def test_importing_loads_nothing_heavy():
     loaded = set(run("import sys, lumagrid; print(*sys.modules)").split())
     assert not loaded & {"numba", "scipy", "dask", "OpenImageIO", "click", "torch"}
-
-
-PROBE = """
-import numpy as np, lumagrid as lg
-from kernels_cpu.jit import toolkit
-print(lg.normalize(np.full((64, 3), 2, np.float32))[0, 0], toolkit.cache_folder() is not None)
-"""
-
-
-@pytest.fixture
-def install(tmp_path):
-    """A copy of the packages, to change or to lock."""
-    for package in ("lumagrid", "refimpl", "kernels_cpu"):
-        shutil.copytree(
-            ROOT / package,
-            tmp_path / package,
-            ignore=shutil.ignore_patterns("__pycache__"),
-            copy_function=shutil.copy,  # The default needs a call that Wine 8 lacks.
-        )
-    return tmp_path
-
-
-@pytest.mark.skipif(os.name == "nt", reason="no variable moves the user's cache folder")
-def test_a_read_only_install_compiles_without_a_cache(install):
-    # A file where each folder should go stops even root.
-    blocked = install / "kernels_cpu" / "__pycache__"
-    blocked.touch()
-    homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], blocked)
-    assert run(PROBE, install, **homes).split() == ["2.0", "False"]
-
-
-def test_a_damaged_cache_is_compiled_again(tmp_path):
-    def run_probe():
-        output = run(code, NUMBA_CACHE_DIR=tmp_path, NUMBA_DEBUG_CACHE=1)
-        assert output.split()[-2:] == ["2.0", "True"]
-        return output.count("data saved")
-
-    code = PROBE.replace(
-        "64", "4"
-    )  # So few pixels go through the converters, which are cached too.
-    saved = run_probe()
-    files = sorted(tmp_path.rglob("*.kernel"))
-    assert len(files) == saved >= 4
-    zeroed, whole, flipped = (bytearray(file.read_bytes()) for file in files[:3])
-    zeroed[1024:5120] = bytes(4096)
-    flipped[len(flipped) // 2] ^= 1
-    # The fourth gets another kernel's sound file.
-    for file, content in zip(files, (zeroed, whole[:40], flipped, whole), strict=False):
-        file.write_bytes(content)
-    assert [run_probe(), run_probe()] == [4, 0]
-
-
-def test_the_cache_notices_a_changed_helper(install):
-    cache = {"NUMBA_CACHE_DIR": install / "cache"}
-    assert run(PROBE, install, **cache).split() == ["2.0", "True"]
-    helper = install / "kernels_cpu" / "simd" / "arithmetic.py"
-    helper.write_text(helper.read_text().replace('"mul", "fmul"', '"mul", "fadd"'))
-    assert run(PROBE, install, **cache).split() == ["4.0", "True"]
 
 
 @pytest.mark.slow

@@ -10,10 +10,9 @@ from hypothesis import strategies as st
 
 import lumagrid as lg
 from bench.images import photo
-from kernels_cpu.rows.pixels import address
 from kernels_cpu.runtime import plans, team
 from kernels_cpu.runtime.crowding import Crowding
-from kernels_cpu.runtime.tiles import STRIP_ALIGNMENT, Share, Stage, share_out
+from kernels_cpu.runtime.tiles import STRIP_ALIGNMENT, Share, Stage, in_rounds, share_out
 from tests.processes import ROOT, run
 
 STAGES = st.builds(
@@ -36,6 +35,13 @@ def test_shares_cover_each_stage_once_and_wait_for_the_earlier_ones(stages, imag
         assert share.left % STRIP_ALIGNMENT == share.strip % STRIP_ALIGNMENT == 0
         assert share.strip <= stages[share.stage].strip
     assert all((each == 1).all() for each in covered)
+
+
+@given(st.lists(STAGES, min_size=1, max_size=3), st.integers(1, 3), st.integers(1, 24))
+def test_rounds_take_every_share_once(stages, images, threads):
+    shares = share_out(tuple(stages), images, threads)
+    rounds = in_rounds(tuple(stages), shares, threads)
+    assert [index for each in rounds for index in range(*each)] == list(range(len(shares)))
 
 
 def simulate(crowding, cores, start, seconds, wanted=16):
@@ -133,12 +139,6 @@ def test_disabling_the_jit_gives_an_error_with_the_fix():
             assert not function(image, backend="reference").any()
     """
     assert run(code, NUMBA_DISABLE_JIT=1).count("NUMBA_DISABLE_JIT is set: unset") == 4
-
-
-def test_the_quick_address_is_numpys_own():
-    whole = np.zeros((5, 6, 3), np.uint16)
-    views = [whole, whole[::-1, 2:, 1], whole.view(np.ma.MaskedArray), np.frombuffer(b"ab", "u1")]
-    assert [address(each) for each in views] == [each.ctypes.data for each in views]
 
 
 def test_one_module_uses_numbas_private_parts():

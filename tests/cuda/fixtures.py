@@ -2,7 +2,6 @@
 
 import importlib
 import pkgutil
-import tempfile
 import threading
 import zlib
 from contextlib import contextmanager
@@ -61,23 +60,19 @@ def all_kernels():
 
 
 @cache
-def _host_cache_folder():
-    """Code for this processor is cached as cubins are, but apart from them."""
+def _host_versions():
+    """Code for this processor is cached as cubins are, but under keys of its own."""
     import llvmlite.binding as llvm
 
-    from kernels_cuda.jit import toolkit
     from tests.cuda import host_code
 
     processor = llvm.get_host_cpu_name() + llvm.get_host_cpu_features().flatten()
-    digest = zlib.crc32(Path(host_code.__file__).read_bytes() + processor.encode())
-    folder = (toolkit.cache_folder() or Path(tempfile.mkdtemp())) / f"host-{digest:08x}"
-    folder.mkdir(exist_ok=True)
-    return folder
+    return zlib.crc32(Path(host_code.__file__).read_bytes()), processor, llvm.llvm_version_info
 
 
 @contextmanager
-def on_the_host(host, folder):
-    """Put `host` in the driver's place, and have kernels compiled for it and cached in `folder`."""
+def on_the_host(host):
+    """Put `host` in the driver's place, and have kernels compiled for it."""
     from kernels_cuda.device import arrays
     from kernels_cuda.jit import toolkit
     from kernels_cuda.runtime import driver
@@ -90,11 +85,12 @@ def on_the_host(host, folder):
     def numba_array(shape, dtype, like, stream):
         return Foreign(arrays.empty(driver.Stream(driver.gpu(0), stream), shape, dtype), stream)
 
+    versions = toolkit.versions(), _host_versions()
     threads = set(threading.enumerate())
     with (
         mock.patch.object(driver, "bindings", host),
         mock.patch.multiple(
-            toolkit, assemble=assemble, numba_array=numba_array, cache_folder=lambda: folder
+            toolkit, assemble=assemble, numba_array=numba_array, versions=lambda: versions
         ),
     ):
         try:
@@ -121,7 +117,7 @@ def cuda_device(request, monkeypatch):
         return
     host = _host_driver()
     host.reverse, host.log, host.calls, host.overrun = bool(choice & 1), [], [], False
-    with on_the_host(host, _host_cache_folder()):
+    with on_the_host(host):
         yield host
     assert not host.overrun, "a kernel wrote outside an allocation"
 

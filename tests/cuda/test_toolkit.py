@@ -3,15 +3,15 @@
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import lumagrid as lg
+from kernels_cpu.jit import cache
 from kernels_cuda.device import copying
-from kernels_cuda.jit import cache, toolkit
+from kernels_cuda.jit import toolkit
 from kernels_cuda.runtime import plans
 
 pytestmark = pytest.mark.cuda
@@ -79,23 +79,11 @@ def test_a_toolkit_that_fails_to_compile_is_reported_with_the_fix(cuda_device, m
     with monkeypatch.context() as patch:
         plans._load.cache_clear()
         patch.delitem(vars(copying._copy), "_lowered", raising=False)
-        patch.setattr(toolkit, "cache_folder", lambda: None)
+        patch.setattr(cache, "_folders", lambda: [])
         patch.setattr(toolkit, step, fail)
         with pytest.raises(lg.BackendUnavailableError, match=r"'gone'.*pip install --upgrade"):
             lg.box_blur(image, 1, backend="cuda")
     assert np.array_equal(lg.box_blur(image, 1, backend="cuda"), image)
-
-
-@pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(toolkit, "cache_folder", lambda: tmp_path)
-    return tmp_path
-
-
-def fetch(variant="a", code=b"code" * 3000):
-    """The code, and whether it had to be compiled."""
-    compiled = []
-    return cache.fetch("kernel", variant, lambda: compiled.append(1) or code), bool(compiled)
 
 
 SECOND_PROCESS = """
@@ -105,7 +93,7 @@ from kernels_cuda.jit import toolkit
 from tests.cuda import fixtures
 lowered, lower = [], toolkit.lower
 toolkit.lower = lambda *arguments: lowered.append(1) or lower(*arguments)
-host = fixtures.on_the_host(fixtures._host_driver(), toolkit.cache_folder())
+host = fixtures.on_the_host(fixtures._host_driver())
 with nullcontext() if fixtures.has_gpu() else host:
     print(lg.box_blur(np.full((2, 2), 7, np.uint8), 1, backend="cuda").sum(), len(lowered))
 """
@@ -116,43 +104,10 @@ def test_a_second_process_compiles_nothing(tmp_path):
     assert runs == [["28", "1"], ["28", "0"]]
 
 
-@pytest.mark.parametrize(
-    "damage",
-    [
-        lambda stored: stored[:4000] + bytes(4096) + stored[8096:],
-        lambda stored: stored[:-1],
-        lambda stored: b"",
-    ],
-    ids=["zeros", "cut-short", "empty"],
-)
-def test_a_damaged_file_is_compiled_again_and_mended(folder, damage):
-    code, _ = fetch()
-    (path,) = folder.iterdir()
-    path.write_bytes(damage(path.read_bytes()))
-    assert [fetch(), fetch()] == [(code, True), (code, False)]
-
-
-def test_a_file_under_another_kernels_name_is_not_trusted(folder):
-    fetch("a", b"first"), fetch("b", b"second")
-    one, other = folder.iterdir()
-    one.write_bytes(other.read_bytes())
-    assert [fetch("a", b"first")[0], fetch("b", b"second")[0]] == [b"first", b"second"]
-
-
-@pytest.mark.parametrize(("where", "name"), [(cache, "_SOURCES"), (toolkit, "versions")])
-def test_other_sources_or_another_compiler_get_another_file(folder, monkeypatch, where, name):
-    fetch()
-    monkeypatch.setattr(where, name, lambda: "changed")
-    assert fetch(code=b"new") == (b"new", True)
-
-
-def test_a_folder_that_cannot_be_written_only_costs_time(folder):
-    folder.rmdir()
-    assert fetch(code=b"code") == fetch(code=b"code") == (b"code", True)
-
-
-def test_racing_writers_leave_one_whole_file(folder):
-    with ThreadPoolExecutor(8) as pool:
-        assert len({code for code, _ in pool.map(lambda _: fetch(), range(64))}) == 1
-    assert len(list(folder.iterdir())) == 1
-    assert not fetch()[1]
+def test_another_compiler_gets_another_file(cuda_device, monkeypatch):
+    keys = []
+    monkeypatch.setattr(cache, "fetch", lambda name, key, compile_anew: keys.append(key))
+    for version in ("old", "new"):
+        monkeypatch.setattr(toolkit, "versions", version.upper)
+        copying._clear.cubin((None,) * 4, (7, 5))
+    assert keys[0] != keys[1]

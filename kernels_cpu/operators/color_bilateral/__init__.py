@@ -181,7 +181,7 @@ def _compiled(loop: Any, *constants: int) -> int:
         signature = int64(
             reference(Job), reference(Scratch), *map(compiled_type, (Tile, int, Floats))
         )
-        return compile_callback(average, signature, loop.__name__.rpartition(".")[2], *constants)
+        return compile_callback(average, signature, average_row, *constants)
 
 
 @routine
