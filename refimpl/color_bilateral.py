@@ -17,6 +17,7 @@ from refimpl.backend import Call
 
 REACH = 2  # A pixel weighs the bins of the cells up to this many from its own.
 MOST_LEVELS, MOST_HUES = 12, 3  # A cell's bins along brightness, and across it.
+MOST_BINS = MOST_LEVELS * MOST_HUES
 HUE_SIGMAS = 2  # A bin is at most one colour sigma tall, and this many wide, if those suffice.
 _FADE = 0.5  # Cells. A cell's weight fades out over this distance, so no seam shows.
 _PAIRS_AT_ONCE = 2**18  # Of a pixel and a neighbour. This bounds the memory.

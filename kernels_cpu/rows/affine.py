@@ -4,18 +4,15 @@ The lanes hold pixels that lie between the same two nodes. A vector visits the b
 span, and each pixel weighs a bin by its distance. A coefficient is then one broadcast load.
 """
 
-from numba import float32
-
 from kernels_cpu.jit.compiling import inline
-from kernels_cpu.simd import LANES, Floats, Vector, absolute, broadcast, load, maximum, store
-
-Triple = tuple[Vector, Vector, Vector]
+from kernels_cpu.rows.common import Triple
+from kernels_cpu.simd import LANES, Floats, Vector, absolute, load, maximum, store, uniform
 
 
 @inline
 def blend_rows(first: Floats, second: Floats, fraction: float, out: Floats, count: int) -> None:
     """The row that lies `fraction` of the way from the first to the second."""
-    weight = broadcast(fraction, float32, LANES)
+    weight = uniform(fraction)
     for i in range(0, count, 2 * LANES):
         for j in (i, i + LANES):
             store(out + j, load(first + j) * (1 - weight) + load(second + j) * weight)

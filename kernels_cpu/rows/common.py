@@ -17,8 +17,14 @@ from kernels_cpu.simd import (
 )
 from kernels_cpu.simd import unfused_product as times
 
-REC_601 = (0.299, 0.587, 0.114)
-BGU_LUMA = (0.25, 0.5, 0.25)
+LANE_BITS = LANES.bit_length() - 1
+Triple = tuple[Vector, Vector, Vector]
+
+
+@inline
+def load_three(planes: Floats, pitch: int) -> Triple:
+    """A vector from each of three planes. With a pitch of 0, grey serves as all three colours."""
+    return load(planes), load(planes + pitch), load(planes + 2 * pitch)
 
 
 @inline

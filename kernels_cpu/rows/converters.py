@@ -32,6 +32,7 @@ from kernels_cpu.simd import (
     store,
     store_pixels,
     unfused_product,
+    uniform,
 )
 from refimpl.backend import colours_of
 
@@ -162,7 +163,7 @@ def _repeat_edges(plane: Floats, start: int, stop: int, count: int) -> None:
     for x in range(start):
         plane[x] = plane[start]
     for x in range(stop, count, LANES):
-        store(plane + x, broadcast(plane[stop - 1], float32, LANES))
+        store(plane + x, uniform(plane[stop - 1]))
 
 
 @cache
@@ -178,14 +179,13 @@ def writer(kind: str, group: int) -> int:
             for first in range(0, image.channels, group):
                 target = pointer(row + first * image.channel_stride + left * dense_stride, dtype)
                 colour, last = _way_out(image, first), _way_out(image, first + group - 1)
+                green_or_alpha = last if group == 2 else colour
                 for next_x in range(0, count, LANES):
                     x = min(next_x, count - LANES)
                     unit = planes + first * pitch + x
                     pixels = (
                         _from_unit(load(unit), colour, clip),
-                        _from_unit(
-                            load(unit + second * pitch), last if group == 2 else colour, clip
-                        ),
+                        _from_unit(load(unit + second * pitch), green_or_alpha, clip),
                         _from_unit(load(unit + third * pitch), colour, clip),
                         _from_unit(load(unit + fourth * pitch), last, clip),
                     )

@@ -8,13 +8,13 @@ from kernels_cpu.simd import (
     LANES,
     Floats,
     absolute,
-    broadcast,
     convert,
     iota,
     largest,
     load,
     maximum,
     store,
+    uniform,
     where_equal,
     where_less,
 )
@@ -23,7 +23,7 @@ from kernels_cpu.simd import (
 @routine
 def check_weights(weights: Image, row: Floats, count: int) -> int:
     """The fault if any of a row's weights is negative. Reading them has checked the rest."""
-    negative = broadcast(0, float32, LANES)
+    negative = uniform(0)
     for x in range(0, count if weights.fault else 0, LANES):
         in_row = where_less(convert(iota(), float32), count - x, load(row + x), 0)
         negative = maximum(where_less(in_row, 0, 1, 0), negative)
@@ -35,7 +35,7 @@ def clear_holes(
     image: Image, planes: Floats, pitch: int, weights: Floats, count: int, fault: int
 ) -> int:
     """Set a row's holes to zero. Return the fault from reading it, unless holes were the cause."""
-    bad = broadcast(0, float32, LANES)
+    bad = uniform(0)
     for channel in range(image.channels):
         plane = planes + channel * pitch
         for x in range(0, count, LANES):

@@ -109,20 +109,15 @@ def maximum(_: Any, value: Any, limit: Any) -> Any:
     return _typed(lambda builder, dtype, *pair: choose(builder, dtype, ">", *pair), value, limit)
 
 
-@intrinsic
-def where_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+def _where(test: str) -> Any:
     def emit(builder: Any, dtype: Any, *operands: Any) -> Any:
-        return choose(builder, dtype, "<", *operands)
+        return choose(builder, dtype, test, *operands)
 
-    return _typed(emit, left, right, then, otherwise)
+    return intrinsic(lambda _, left, right, then, other: _typed(emit, left, right, then, other))
 
 
-@intrinsic
-def where_equal(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
-    def emit(builder: Any, dtype: Any, *operands: Any) -> Any:
-        return choose(builder, dtype, "==", *operands)
-
-    return _typed(emit, left, right, then, otherwise)
+# Each takes (left, right, then, otherwise). A comparison with NaN gives `otherwise`.
+where_less, where_equal = _where("<"), _where("==")
 
 
 @intrinsic
@@ -141,29 +136,15 @@ def lerp(_: Any, start: Any, end: Any, fraction: Any) -> Any:
     return _typed(emit, start, end, fraction)
 
 
-def _unary(name: str) -> Callable[..., Any]:
-    return lambda builder, _, v: call_llvm(builder, f"llvm.{name}.{suffix(v.type)}", v.type, v)
+def _unary(name: str) -> Any:
+    def emit(builder: Any, _: Any, floats: Any) -> Any:
+        return call_llvm(builder, f"llvm.{name}.{suffix(floats.type)}", floats.type, floats)
+
+    return intrinsic(lambda _, floats: _typed(emit, floats))
 
 
-@intrinsic
-def floor(_: Any, floats: Any) -> Any:
-    return _typed(_unary("floor"), floats)
-
-
-@intrinsic
-def absolute(_: Any, floats: Any) -> Any:
-    return _typed(_unary("fabs"), floats)
-
-
-@intrinsic
-def square_root(_: Any, floats: Any) -> Any:
-    return _typed(_unary("sqrt"), floats)
-
-
-@intrinsic
-def nearest(_: Any, floats: Any) -> Any:
-    """The nearest whole numbers, as floats. Ties go to the even one."""
-    return _typed(_unary("rint"), floats)
+floor, absolute, square_root = _unary("floor"), _unary("fabs"), _unary("sqrt")
+nearest = _unary("rint")  # The nearest whole numbers, as floats. Ties go to the even one.
 
 
 @intrinsic

@@ -69,9 +69,8 @@ def _half_to_float(builder: Any, half: Any) -> Any:
 
 def _float_to_half(builder: Any, value: Any) -> Any:
     if HAS_HALF:
-        return builder.bitcast(
-            builder.fptrunc(value, _like(value, _HalfType())), _like(value, _I16)
-        )
+        half = builder.fptrunc(value, _like(value, _HalfType()))
+        return builder.bitcast(half, _like(value, _I16))
     bits = builder.bitcast(value, _like(value, I32))
     size = builder.and_(bits, constant(bits, 0x7FFFFFFF))
     # Beside 0.5, float32 has the spacing of float16's subnormals, so the addition rounds to them.

@@ -58,38 +58,43 @@ def broadcast(_: Any, number: Any, dtype: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def uniform(_: Any, number: Any) -> Any:
+    """The usual `broadcast`, to LANES of float32."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return emit_broadcast(builder, arguments[0], LANES)
+
+    return VectorType(types.float32, LANES)(types.float32), generate
+
+
+@intrinsic
 def iota(_: Any) -> Any:
     """The int32 vector 0, 1, 2, ..."""
     lanes = ir.Constant(ir.VectorType(I32, LANES), list(range(LANES)))
     return VectorType(types.int32, LANES)(), lambda *_: lanes
 
 
+def _load(lanes: int, source: Any, *unused: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return emit_load(builder, arguments[0], lanes)
+
+    return VectorType(source.dtype, lanes)(source, *unused), generate
+
+
 @intrinsic
 def load(_: Any, source: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return emit_load(builder, arguments[0], LANES)
-
-    return VectorType(source.dtype, LANES)(source), generate
+    return _load(LANES, source)
 
 
 @intrinsic(prefer_literal=True)
 def load_lanes(_: Any, source: Any, lanes: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return emit_load(builder, arguments[0], lanes.literal_value)
-
-    if not are_constants(lanes):
-        return None
-    return VectorType(source.dtype, lanes.literal_value)(source, lanes), generate
+    return _load(lanes.literal_value, source, lanes) if are_constants(lanes) else None
 
 
 @intrinsic
 def load_like(_: Any, source: Any, model: Any) -> Any:
     """As many lanes as another vector has."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return emit_load(builder, arguments[0], model.lanes)
-
-    return VectorType(source.dtype, model.lanes)(source, model), generate
+    return _load(model.lanes, source, model)
 
 
 @intrinsic
@@ -97,9 +102,8 @@ def store(_: Any, destination: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         emit_store(builder, *arguments)
 
-    return (
-        (types.void(destination, vector), generate) if destination.dtype == vector.dtype else None
-    )
+    is_same_type = destination.dtype == vector.dtype
+    return (types.void(destination, vector), generate) if is_same_type else None
 
 
 @intrinsic

@@ -6,7 +6,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from kernels_cuda.jit.language import BYTES, INT, LONG, Pointer, device, unrolled
+from kernels_cuda.jit.language import INT, LONG, Pointer, device, unrolled
 from kernels_cuda.jit.toolkit import cgutils, extending, types
 from kernels_cuda.runtime.views import WIDEST_ACCESS
 
@@ -235,7 +235,7 @@ def _caster(dtype: Any) -> Any:
 
 
 # The same address, as a pointer to another type.
-as_bytes, as_shorts, as_ints = _caster(BYTES.dtype), _caster(types.uint16), _caster(INT)
+as_shorts, as_ints = _caster(types.uint16), _caster(INT)
 as_longs, as_floats, as_doubles = _caster(LONG), _caster(_REAL), _caster(types.float64)
 
 

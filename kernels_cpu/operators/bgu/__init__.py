@@ -13,7 +13,7 @@ from numba import float32
 
 from kernels_cpu.jit.compiling import inline, routine
 from kernels_cpu.rows.affine import add_bin, blend_rows
-from kernels_cpu.rows.common import BGU_LUMA, clamp_unit, copy, luma, span, whole_vectors
+from kernels_cpu.rows.common import clamp_unit, copy, load_three, luma, span, whole_vectors
 from kernels_cpu.rows.pixels import (
     Image,
     address,
@@ -27,9 +27,10 @@ from kernels_cpu.rows.prefetching import Upcoming, fetch, upcoming
 from kernels_cpu.runtime.plans import Plan, padded
 from kernels_cpu.runtime.records import Double
 from kernels_cpu.runtime.tiles import STRIP_ALIGNMENT, Stage, Tile, round_up
-from kernels_cpu.simd import LANES, Floats, Ints, broadcast, load, store
+from kernels_cpu.simd import LANES, Floats, Ints, load, store, uniform
 from refimpl.backend import Call
 from refimpl.bgu import Slice
+from refimpl.bgu_fit import LUMA
 
 _WIDEST_STRIP, _NARROWEST_STRIP = 2048, 128
 _TABLE_FLOATS = 8192  # A larger table would leave the cache, and a smaller one narrows the strips.
@@ -182,7 +183,7 @@ def _find_bins(job: Job, scratch: Scratch, vectors: int, colours: int) -> None:
     """This is a loop of its own so that the processor knows early how long each inner loop is."""
     for vector in range(vectors):
         x = scratch.starts[vector]
-        z = clamp_unit(luma(scratch.planes + x, job.pitch, colours, BGU_LUMA)) * (job.depth - 1)
+        z = clamp_unit(luma(scratch.planes + x, job.pitch, colours, LUMA)) * (job.depth - 1)
         store(scratch.depths + x, z)
         lowest, highest = span(z, z)
         scratch.lowest[vector], scratch.highest[vector] = lowest, min(highest + 1, job.depth - 1)
@@ -206,13 +207,11 @@ def _slice(
         x = scratch.starts[vector]
         fetch(next_in, x, colours)
         fetch(next_out, x, group)
-        planes, step = scratch.planes + x, pitch if colours == 3 else 0
-        pixels = load(planes), load(planes + step), load(planes + 2 * step)
+        pixels = load_three(scratch.planes + x, pitch if colours == 3 else 0)
         x_fraction, lowest = load(scratch.x_fractions + x), scratch.lowest[vector]
         above = load(scratch.depths + x) - lowest  # Above the bin being visited.
         left = scratch.table + scratch.nodes[vector] + lowest * bin_size + output * terms
-        zeros = broadcast(0, float32, LANES)
-        totals = zeros, zeros, zeros
+        totals = uniform(0), uniform(0), uniform(0)
         for _ in range(lowest, scratch.highest[vector] + 1):
             maps = left, left + job.depth * bin_size
             totals = add_bin(totals, maps, pixels, x_fraction, above, colours, group)

@@ -21,7 +21,7 @@ from kernels_cpu.operators.bgu_fit.splat import (
     splat,
     sum_bands,
 )
-from kernels_cpu.rows.common import BGU_LUMA, clear
+from kernels_cpu.rows.common import clear
 from kernels_cpu.rows.pixels import address, reading
 from kernels_cpu.rows.solve import SIZE, solve
 from kernels_cpu.runtime import plans
@@ -41,10 +41,9 @@ from kernels_cpu.simd import (
     store_pixels,
 )
 from refimpl.backend import Call, require_room
-from refimpl.bgu_fit import Fit
+from refimpl.bgu_fit import GLOBAL_REGULARIZATION, LUMA, Fit
 
 _SUM_BANDS, _CHOOSE_PRIOR, _SPLAT, _SOLVE = range(4)  # The stages.
-_GLOBAL_REGULARIZATION = 1e-9  # Per unit of weight, as in the reference.
 _BAND_PIXELS = 8192
 _STRIP_NODES, _BAND_NODES = 32, 16
 _WHOLE_GRID_DOUBLES_PER_THREAD = 2**17  # About twice what each thread's ring would take.
@@ -165,13 +164,13 @@ def _choose_prior(job: Job, scratch: Scratch, image: int) -> None:
             prior[output * SIZE + output] = 1
         else:
             for colour in range(3):
-                prior[output * SIZE + colour] = BGU_LUMA[colour]
+                prior[output * SIZE + colour] = LUMA[colour]
     if job.bands:
         total, size = scratch.histogram, job.system_size
         add_systems(scratch.band_sums + image * job.bands * size, job.bands, size, total)
         weight = total[SIZE * SIZE - 1]
         clear(scratch.offsets, LANES)  # Every lane solves this one system.
-        strength = _GLOBAL_REGULARIZATION * (weight + 1)
+        strength = GLOBAL_REGULARIZATION * (weight + 1)
         solve(total, scratch.offsets, job.outputs, prior, strength, scratch.solutions)
         for i in range(job.outputs * SIZE):
             prior[i] = scratch.solutions[i * LANES]

@@ -1,11 +1,11 @@
 """The splat of guided upsampling's fit: adding each pixel's moments to its node and bin."""
 
-from numba import float32, float64, int32
+from numba import float64, int32
 
 from kernels_cpu.jit.compiling import inline, routine
 from kernels_cpu.operators.bgu_fit.layout import RADIUS, Job, Scratch
 from kernels_cpu.rows.borders import next_run
-from kernels_cpu.rows.common import BGU_LUMA, clamp_unit, clear, luma
+from kernels_cpu.rows.common import clamp_unit, clear, luma
 from kernels_cpu.rows.holes import check_weights, clear_holes
 from kernels_cpu.rows.pixels import read_row
 from kernels_cpu.rows.solve import SIZE
@@ -13,7 +13,6 @@ from kernels_cpu.runtime.tiles import Tile
 from kernels_cpu.simd import (
     LANES,
     Doubles,
-    broadcast,
     convert,
     keep_rolled,
     load,
@@ -21,7 +20,9 @@ from kernels_cpu.simd import (
     nearest,
     store,
     store_pixels,
+    uniform,
 )
+from refimpl.bgu_fit import LUMA
 
 # Adding to a system must wait for the last addition to it, so a band's pixels take several in turn.
 _SYSTEMS_IN_TURN = 4
@@ -88,7 +89,7 @@ def splat(job: Job, scratch: Scratch, tile: Tile, row: int) -> int:
         run = next_run(y, top + job.cell, job.source.height, 1)
         faults |= _read(job, scratch, tile.image, run.start, left, count, run.repeats)
         for x in range(0, count, LANES):
-            brightness = luma(scratch.source + x, job.pitch, job.source.colours, BGU_LUMA)
+            brightness = luma(scratch.source + x, job.pitch, job.source.colours, LUMA)
             nearest_bin = convert(nearest(clamp_unit(brightness) * (job.depth - 1)), int32)
             store(scratch.offsets + x, load(scratch.nodes + x) + (RADIUS + nearest_bin) * size)
         # Neighbours mostly go to the same system. Taking one from each cell in turn avoids a wait.
@@ -134,7 +135,7 @@ def _add_pixel(job: Job, scratch: Scratch, x: int, system: Doubles, times: float
 @routine
 def _read(job: Job, scratch: Scratch, image: int, y: int, left: int, count: int, times: int) -> int:
     """Read a row of each input, and lay out p and the factors. Each pixel counts so many times."""
-    pitch, ones, zeros = job.pitch, broadcast(1, float32, LANES), broadcast(0, float32, LANES)
+    pitch, ones, zeros = job.pitch, uniform(1), uniform(0)
     faults = read_row(job.source, image, y, left, count, scratch.source, pitch)
     faults |= read_row(job.target, image, y, left, count, scratch.target, pitch)
     if job.weighted:

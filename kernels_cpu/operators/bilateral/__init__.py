@@ -130,8 +130,9 @@ def _filter_tile(job: Job, scratch: Scratch, tile: Tile, terms: int, colours: in
         if finished > first_row:
             bottom = min(finished * cell, tile.bottom)
             for top in range(max((finished - 1) * cell, tile.top), bottom, job.block_rows):
-                rows = min(bottom - top, job.block_rows)
-                slice_rows(job, scratch, grid, tile, top, rows, terms, colours)
+                stop = min(top + job.block_rows, bottom)
+                rows = Tile(tile.stage, tile.image, top, stop, tile.left, tile.right)
+                slice_rows(job, scratch, grid, rows, terms, colours)
     return faults
 
 

@@ -14,9 +14,10 @@ bins that its pixels span, and its rows share all the work along x.
 from typing import NamedTuple
 
 from kernels_cpu.jit.compiling import inline
-from kernels_cpu.rows.common import REC_601, clamp_unit, luma
+from kernels_cpu.rows.common import clamp_unit, luma
 from kernels_cpu.rows.pixels import Image
 from kernels_cpu.simd import Floats, Ints, Vector, unfused_product
+from refimpl._luma import REC_601
 
 RADIUS = 2  # Of the blur, in nodes.
 TAPS = 2 * RADIUS + 1

@@ -24,7 +24,6 @@ from kernels_cpu.simd import (
     LANES,
     Floats,
     Vector,
-    broadcast,
     keep_rolled,
     lerp,
     load,
@@ -35,6 +34,7 @@ from kernels_cpu.simd import (
     repeat,
     split,
     store,
+    uniform,
     where_less,
 )
 
@@ -57,6 +57,7 @@ class Block(NamedTuple):
     in_one_cell: bool  # Then all lanes have the same nodes.
     upper: Floats  # The finished rows of the grid above and below the block.
     lower: Floats
+    ahead: Upcoming  # Its place in the result, which is fetched meanwhile.
 
 
 @routine
@@ -71,16 +72,10 @@ def locate_columns(job: Job, scratch: Scratch, tile: Tile) -> None:
 
 @routine
 def slice_rows(
-    job: Job,
-    scratch: Scratch,
-    grid: GridRow,
-    tile: Tile,
-    top: int,
-    rows: int,
-    terms: int,
-    colours: int,
+    job: Job, scratch: Scratch, grid: GridRow, tile: Tile, terms: int, colours: int
 ) -> None:
-    """Write some rows of the result, which lie between the last two finished rows of the grid."""
+    """Write a tile of one block's height, between the last two finished rows of the grid."""
+    top, rows = tile.top, tile.bottom - tile.top
     above = top // job.cell
     upper = scratch.finished_ring + above % 2 * job.grid_pitch
     lower = scratch.finished_ring + (above + 1) % 2 * job.grid_pitch
@@ -91,10 +86,10 @@ def slice_rows(
         planes = guide + y * job.row_pitch
         read_row(job.guide, tile.image, top + y, tile.left, count, planes, job.pitch)
     for x in range(0, count, LANES):
-        in_one_cell = scratch.left_nodes[x] == scratch.left_nodes[x + LANES - 1]
-        block = Block(x=x, rows=rows, in_one_cell=in_one_cell, upper=upper, lower=lower)
+        one_cell = scratch.left_nodes[x] == scratch.left_nodes[x + LANES - 1]
         ahead = upcoming(job.out, tile.image, top, tile.left + x)
-        _slice_block(job, scratch, grid, block, ahead, terms, colours)
+        block = Block(x=x, rows=rows, in_one_cell=one_cell, upper=upper, lower=lower, ahead=ahead)
+        _slice_block(job, scratch, grid, block, terms, colours)
     for y in range(rows):
         planes = scratch.pixels + y * job.row_pitch
         write_row(job.out, tile.image, top + y, tile.left, count, planes, job.pitch)
@@ -102,17 +97,11 @@ def slice_rows(
 
 @inline
 def _slice_block(
-    job: Job,
-    scratch: Scratch,
-    grid: GridRow,
-    block: Block,
-    ahead: Upcoming,
-    terms: int,
-    colours: int,
+    job: Job, scratch: Scratch, grid: GridRow, block: Block, terms: int, colours: int
 ) -> None:
     """Put a block's results in the place of its pixels."""
     guide = guide_planes(job, scratch) + block.x
-    least, most = broadcast(job.top_bin, float32, LANES), broadcast(0, float32, LANES)
+    least, most = uniform(job.top_bin), uniform(0)
     for y in range(block.rows):
         keep_rolled()
         z = depth(job, guide + y * job.row_pitch, colours)
@@ -128,7 +117,7 @@ def _slice_block(
             patches = scratch.patches + term * LANES
             _make_patches(scratch, grid, block, plane, highest - lowest + 1, patches, terms)
         out = scratch.pixels + first * job.pitch + block.x
-        _sample_rows(job, scratch, block.rows, lowest, highest, out, ahead, terms)
+        _sample_rows(job, scratch, block, lowest, highest, out, terms)
 
 
 @inline
@@ -165,27 +154,20 @@ def _along_x(scratch: Scratch, block: Block, plane: int) -> tuple[Vector, Vector
 
 @inline
 def _sample_rows(
-    job: Job,
-    scratch: Scratch,
-    rows: int,
-    lowest: int,
-    highest: int,
-    out: Floats,
-    ahead: Upcoming,
-    terms: int,
+    job: Job, scratch: Scratch, block: Block, lowest: int, highest: int, out: Floats, terms: int
 ) -> None:
     """Try each gap in turn. A lane keeps the value from the last gap that starts below it."""
     like = repeat(load(scratch.depths), terms)
     first_patch = _load_patch(scratch.patches, 0, like, terms)
     if lowest == highest:  # Most blocks are so, and then the patch stays in registers.
-        for row in range(rows):
+        for row in range(block.rows):
             keep_rolled()
-            fetch(ahead, 0, terms - 1, row)
+            fetch(block.ahead, 0, terms - 1, row)
             y, z = _place(scratch, row, lowest, terms)
             _store_means(job, out + row * job.row_pitch, _evaluate(first_patch, y, z), terms)
         return
-    for row in range(rows):
-        fetch(ahead, 0, terms - 1, row)
+    for row in range(block.rows):
+        fetch(block.ahead, 0, terms - 1, row)
         y, z = _place(scratch, row, lowest, terms)
         sums = _evaluate(first_patch, y, z)
         for gap in range(1, highest - lowest + 1):

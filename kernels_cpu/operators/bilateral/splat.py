@@ -20,7 +20,7 @@ from kernels_cpu.operators.bilateral.layout import (
     guide_planes,
 )
 from kernels_cpu.rows.borders import Run, next_run
-from kernels_cpu.rows.common import add_rows, clear, span
+from kernels_cpu.rows.common import LANE_BITS, add_rows, clear, span
 from kernels_cpu.rows.pixels import read_row
 from kernels_cpu.rows.prefetching import Upcoming, fetch, upcoming
 from kernels_cpu.simd import (
@@ -38,11 +38,10 @@ from kernels_cpu.simd import (
     permute,
     store,
     total,
+    uniform,
     where_equal,
     where_less,
 )
-
-_LANE_BITS = LANES.bit_length() - 1
 
 
 class Block(NamedTuple):
@@ -54,6 +53,7 @@ class Block(NamedTuple):
     columns: int  # Of each cell.
     repeats: int  # More than 1 if the pixels also stand for copies beyond the image's edge.
     nodes: Floats  # The first cell's count in bin 0.
+    below: Upcoming  # The rows that are read next, which are fetched meanwhile.
 
 
 @routine
@@ -111,8 +111,9 @@ def _splat_rows(
                 columns=columns.length,
                 repeats=rows.repeats * columns.repeats,
                 nodes=histogram + RADIUS * grid.bin_size + node,
+                below=below,
             )
-            _splat_block(job, scratch, grid, block, below, terms, colours)
+            _splat_block(job, scratch, grid, block, terms, colours)
             x += columns.length * columns.repeats
     return faults
 
@@ -131,19 +132,13 @@ def _read_rows(job: Job, scratch: Scratch, image: int, rows: Run, left: int, cou
 
 @inline
 def _splat_block(
-    job: Job,
-    scratch: Scratch,
-    grid: GridRow,
-    block: Block,
-    below: Upcoming,
-    terms: int,
-    colours: int,
+    job: Job, scratch: Scratch, grid: GridRow, block: Block, terms: int, colours: int
 ) -> None:
     guide = guide_planes(job, scratch) + block.x
     least, most = broadcast(job.top_bin, int32, LANES), broadcast(0, int32, LANES)
     for y in range(block.rows):
         keep_rolled()
-        fetch(below, block.x, terms - 1, y)
+        fetch(block.below, block.x, terms - 1, y)
         nearest_bin = convert(depth(job, guide + y * job.row_pitch, colours) + 0.5, int32)
         store(scratch.bins + y * LANES, nearest_bin)
         least, most = minimum(least, nearest_bin), maximum(most, nearest_bin)
@@ -158,7 +153,7 @@ def _splat_block(
         for channel in range(job.image.channels):
             keep_rolled()
             values = scratch.pixels + channel * job.pitch + block.x
-            sums, counts = broadcast(0, float32, LANES), broadcast(0, int32, LANES)
+            sums, counts = uniform(0), broadcast(0, int32, LANES)
             for y in range(block.rows):
                 keep_rolled()
                 in_bin = where_equal(load(scratch.bins + y * LANES), z, -1, 0)
@@ -182,7 +177,7 @@ def _add_to_nodes(job: Job, scratch: Scratch, block: Block, sums: Vector, nodes:
         nodes[0] += total(in_cell) * float32(block.repeats)
         return
     columns_left = block.columns - load(scratch.columns_in_cell)
-    for doublings in range(_LANE_BITS):
+    for doublings in range(LANE_BITS):
         step = 1 << doublings
         sums = where_less(step, columns_left, sums + permute(sums, iota() + step), sums)
     totals = permute(sums, iota() * block.columns)

@@ -66,6 +66,11 @@ class Window(NamedTuple):
     out: Pointer
 
 
+# Four constants: the types of a pixel and of a sum, what pixels are divided by first, and whether
+# sums wrap around as Halide's do.
+Summing = tuple[Any, Any, int, int]
+
+
 def run(settings: Blur, call: Call[np.ndarray]) -> int:
     box_blur(call.image.array, call.out.array, settings.size, settings.mode, settings.arithmetic)
     return Fault.NONE
@@ -117,7 +122,7 @@ def _plan(images: int, height: int, length: int, kind: str, arithmetic: str) -> 
 def _blur_tile(
     job: Job, scratch: Scratch, tile: Tile, pixel: Any, total: Any, headroom: int, wraps: int
 ) -> int:
-    shift = 1 if job.mode == VALID else 0
+    shift, how = 1 if job.mode == VALID else 0, (pixel, total, headroom, wraps)
     # The interior runs from `start` to `stop`. Its elements have both neighbours inside the row.
     start = max(tile.left, (1 - shift) * job.step)
     stop = min(tile.right, (job.image.width - 1 - shift) * job.step)
@@ -135,23 +140,15 @@ def _blur_tile(
         out = pointer(row_address(job.out, tile.image, max(y, tile.top)), pixel)
         rows = Window(entering=entering, older=older, newer=newer, out=out)
         if start < stop:
-            _blur_interior(job, rows, origin, start, stop, pixel, total, headroom, wraps)
-        _blur_edges(job, rows, tile, start, stop, pixel, total, headroom, wraps)
+            _blur_interior(job, rows, origin, start, stop, how)
+        _blur_edges(job, rows, tile, start, stop, how)
         older, newer = newer, older
     return 0
 
 
 @inline
 def _blur_interior(
-    job: Job,
-    rows: Window,
-    origin: int,
-    start: int,
-    stop: int,
-    pixel: Any,
-    total: Any,
-    headroom: int,
-    wraps: int,
+    job: Job, rows: Window, origin: int, start: int, stop: int, how: Summing
 ) -> None:
     """The first and last vectors move inwards to fit, but each keeps its own slot in the ring."""
     for slot in range(0, stop - origin, _SPAN):
@@ -162,21 +159,11 @@ def _blur_interior(
             prefetch(address_of(rows.out + x + line) + job.out.row_stride)
         left, right = middle + -job.step, middle + job.step
         pixels = load_lanes(left, _SPAN), load_lanes(middle, _SPAN), load_lanes(right, _SPAN)
-        _along_y(rows, slot, x, _along_x(pixels, total, headroom, wraps), pixel, headroom, wraps)
+        _along_y(rows, slot, x, _along_x(pixels, how), how)
 
 
 @inline
-def _blur_edges(
-    job: Job,
-    rows: Window,
-    tile: Tile,
-    start: int,
-    stop: int,
-    pixel: Any,
-    total: Any,
-    headroom: int,
-    wraps: int,
-) -> None:
+def _blur_edges(job: Job, rows: Window, tile: Tile, start: int, stop: int, how: Summing) -> None:
     """Take the tile's elements before and after the interior, one by one."""
     shift, slot = 1 if job.mode == VALID else 0, _EDGE_SLOTS
     for first, end in ((tile.left, start), (stop, tile.right)):
@@ -184,23 +171,18 @@ def _blur_edges(
             column, middle = x // job.step + shift, rows.entering + x
             before = source_index(column - 1, job.image.width, job.mode)
             after = source_index(column + 1, job.image.width, job.mode)
-            left, right = (
-                middle + (before - column) * job.step,
-                middle + (after - column) * job.step,
-            )
+            left = middle + (before - column) * job.step
+            right = middle + (after - column) * job.step
             pixels = load_lanes(left, 1), load_lanes(middle, 1), load_lanes(right, 1)
-            sums = _along_x(pixels, total, headroom, wraps)
-            _along_y(rows, slot, x, sums, pixel, headroom, wraps)
+            _along_y(rows, slot, x, _along_x(pixels, how), how)
             slot += 1
 
 
 @inline
-def _along_y(
-    rows: Window, slot: int, x: int, sums: Vector, pixel: Any, headroom: int, wraps: int
-) -> None:
+def _along_y(rows: Window, slot: int, x: int, sums: Vector, how: Summing) -> None:
     total = load_like(rows.older + slot, sums) + load_like(rows.newer + slot, sums) + sums
     store(rows.older + slot, sums)
-    store(rows.out + x, _mean(total, pixel, headroom, wraps))
+    store(rows.out + x, _mean(total, how))
 
 
 @inline
@@ -209,14 +191,16 @@ def _size_of(elements: Pointer) -> int:
 
 
 @inline
-def _along_x(pixels: tuple[Vector, ...], total: Any, headroom: int, wraps: int) -> Vector:
+def _along_x(pixels: tuple[Vector, ...], how: Summing) -> Vector:
+    _, total, headroom, wraps = how
     a, b, c = convert(pixels[0], total), convert(pixels[1], total), convert(pixels[2], total)
     sums = a / headroom + b / headroom + c / headroom
     return sums / 3 if wraps else sums
 
 
 @inline
-def _mean(sums: Vector, pixel: Any, headroom: int, wraps: int) -> Vector:
+def _mean(sums: Vector, how: Summing) -> Vector:
+    pixel, _, headroom, wraps = how
     if wraps:
         return convert(sums / 3, pixel)
     if headroom == 1:  # Integers. A ninth is never a tie, and the mean cannot saturate.

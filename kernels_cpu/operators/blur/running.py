@@ -24,7 +24,7 @@ from kernels_cpu.rows.borders import (
     reach_before,
     source_index,
 )
-from kernels_cpu.rows.common import clear, copy, whole_vectors
+from kernels_cpu.rows.common import LANE_BITS, clear, copy, whole_vectors
 from kernels_cpu.rows.pixels import Image, in_place, row_address
 from kernels_cpu.runtime.plans import Plan, padded
 from kernels_cpu.runtime.records import Double, address_of
@@ -60,7 +60,6 @@ _STRIP_ELEMENTS = 6144
 _SIZES_IN_A_STRIP = 8  # So that the columns that two strips both sum are a small part.
 _LARGEST_ADDED_UP = 7
 _SPAN = 4 * LANES  # Elements that are added up at once: a full vector of 8-bit results.
-_LANE_BITS = LANES.bit_length() - 1
 
 
 class Job(NamedTuple):
@@ -75,6 +74,15 @@ class Scratch(NamedTuple):
     columns: Ints  # Zeros for the first windows to subtract, and then a line of column sums.
     sources: Ints
     tail: Ints  # The last vector of a row, which might not fit into the result.
+
+
+class _Row(NamedTuple):
+    """Where a row's means go."""
+
+    out: Pointer
+    length: int
+    tail: Pointer
+    ahead: Pointer  # The next row that will enter, which is fetched meanwhile.
 
 
 def box_blur(image: np.ndarray, out: np.ndarray, size: int, mode: int) -> None:
@@ -106,6 +114,7 @@ def _blur_tile(job: Job, scratch: Scratch, tile: Tile, pixel: Any, quotient: Any
     lead = 2 * LANES + -line.start % LANES
     clear(scratch.columns, lead + line.length)
     columns, top = scratch.columns + lead, tile.top - reach_before(job.size, job.mode)
+    tail = pointer(address_of(scratch.tail), pixel)
     inside, count = columns + line.start, line.stop - line.start
     for y in range(top, top + job.size):
         entering = _input_row(job, tile, line, y, pixel)
@@ -119,11 +128,11 @@ def _blur_tile(job: Job, scratch: Scratch, tile: Tile, pixel: Any, quotient: Any
         fill_borders(line, scratch.sources, columns)
         out = pointer(row_address(job.out, tile.image, y), pixel) + tile.left * step
         ahead = _input_row(job, tile, line, top + job.size, pixel)
-        count_out = (tile.right - tile.left) * step
+        row = _Row(out=out, length=(tile.right - tile.left) * step, tail=tail, ahead=ahead)
         if job.size <= _LARGEST_ADDED_UP:
-            _add_across(job, scratch, columns, out, count_out, ahead, pixel)
+            _add_across(job, columns, row, pixel)
         else:
-            _slide_across(job, scratch, columns, out, count_out, ahead, pixel, quotient, step)
+            _slide_across(job, columns, row, pixel, quotient)
     return 0
 
 
@@ -147,11 +156,8 @@ def _slide_down(
 
 
 @inline
-def _add_across(
-    job: Job, scratch: Scratch, columns: Ints, out: Pointer, count: int, ahead: Pointer, pixel: Any
-) -> None:
-    """Write `count` means, and meanwhile fetch the next row that will enter."""
-    tail = pointer(address_of(scratch.tail), pixel)
+def _add_across(job: Job, columns: Ints, row: _Row, pixel: Any) -> None:
+    out, count, tail, ahead = row
     for i in range(0, count, _SPAN):
         prefetch(address_of(ahead + i))
         windows = load_lanes(columns + i, _SPAN)
@@ -165,24 +171,14 @@ def _add_across(
 
 
 @inline
-def _slide_across(
-    job: Job,
-    scratch: Scratch,
-    columns: Ints,
-    out: Pointer,
-    count: int,
-    ahead: Pointer,
-    pixel: Any,
-    quotient: Any,
-    step: int,
-) -> None:
+def _slide_across(job: Job, columns: Ints, row: _Row, pixel: Any, quotient: Any) -> None:
     """As `_add_across`, at the same cost for every size."""
+    (out, count, tail, ahead), step = row, job.image.channels
     reach = (job.size - 1) * step
     windows = broadcast(0, int32, LANES)
     # The windows that start before the line have only taken in their first columns so far.
     for i in range(-whole_vectors(reach), 0, LANES):
         windows = _accumulate(windows, load(columns + (i + reach)), step)
-    tail = pointer(address_of(scratch.tail), pixel)
     for i in range(0, count, LANES):
         prefetch(address_of(ahead + i))
         windows = _accumulate(windows, load(columns + i + reach) - load(columns + (i - step)), step)
@@ -198,7 +194,7 @@ def _accumulate(before: Vector, changes: Vector, step: int) -> Vector:
 
     Each lane takes in the lane 1, 2, 4, ... pixels to its left, and then holds the sum of them all.
     """
-    for doublings in range(_LANE_BITS):
+    for doublings in range(LANE_BITS):
         distance = step << doublings
         if distance < LANES:
             changes += where_less(iota(), distance, 0, _pick(changes, iota() - distance))

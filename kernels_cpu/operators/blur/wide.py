@@ -173,7 +173,7 @@ def _blur_tile(job: Job, scratch: Scratch, tile: Tile, total: Any, quotient: Any
                 )
             if y >= top:
                 add_rows(endings + (y - top) * job.pitch, beginning, runs + line.start, count)
-                _finish_row(job, scratch, tile, line, y, runs, total, quotient)
+                _finish_row(job, scratch, tile, line, y, total, quotient)
     return 0
 
 
@@ -206,18 +206,12 @@ def _add_row(
 
 @inline
 def _finish_row(
-    job: Job,
-    scratch: Scratch,
-    tile: Tile,
-    line: Line,
-    y: int,
-    runs: Pointer,
-    total: Any,
-    quotient: Any,
+    job: Job, scratch: Scratch, tile: Tile, line: Line, y: int, total: Any, quotient: Any
 ) -> None:
     """Sum a line of column sums along x, divide, and write the row."""
     size, step = job.across.size, job.step
     count = (tile.right - tile.left) * step
+    runs = pointer(address_of(scratch.runs), total)
     windows = pointer(address_of(scratch.windows), total)
     fill_borders(line, scratch.sources, runs)
     for i in range(0, count, LANES):

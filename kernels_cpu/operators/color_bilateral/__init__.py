@@ -14,7 +14,7 @@ summed together.
 """
 
 import math
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,6 @@ from kernels_cpu.operators.color_bilateral.layout import (
 )
 from kernels_cpu.operators.color_bilateral.splat import (
     CUT_PLANES,
-    MOST_BINS,
     QUAD,
     Cells,
     splatter,
@@ -49,7 +48,7 @@ from kernels_cpu.runtime.records import compile_time, compiled_type, reference
 from kernels_cpu.runtime.tiles import Stage, Tile, round_up, strip_width
 from kernels_cpu.simd import LANES, Floats
 from refimpl.backend import Call
-from refimpl.color_bilateral import REACH, ColorBilateral
+from refimpl.color_bilateral import MOST_BINS, REACH, ColorBilateral
 
 _ACROSS = 2 * REACH + 1
 _RING_FLOATS = 2**16  # A ring of pixels this large leaves room in a second-level cache of 512 KB.
@@ -67,18 +66,15 @@ def run(settings: ColorBilateral, call: Call[np.ndarray]) -> int:
     weights = reading(call.weights) if call.weights else image
     out = writing(call.out)
     inputs = (guide.channels, call.companion is not None, call.weights is not None)
-    plan, job = _plan(settings, call.image.array.shape, *inputs)
+    plan, make_job = _plan(settings, call.image.array.shape, *inputs)
     profile = 0 if call.table is None else address(call.table)
-    return plan.run(
-        job._replace(image=image, guide=guide, weights=weights, out=out, profile=profile)
-    )
+    return plan.run(make_job(image=image, guide=guide, weights=weights, out=out, profile=profile))
 
 
 @lru_cache(maxsize=64)
 def _plan(
     settings: ColorBilateral, shape: Shape, colours: int, guided: bool, weighted: bool
-) -> tuple[Plan, Job]:
-    """The plan, and a job that lacks only the addresses of one call."""
+) -> tuple[Plan, partial[Job]]:
     images, height, width, channels = shape
     cell, radius = settings.cell, settings.radius
     values = COLOUR + colours * guided
@@ -138,13 +134,8 @@ def _plan(
     )
     plan = Plan(_filter_tile, (), images, scratch, stage, on_unit_scale=True)
     spatial_falloff, colour_falloff = settings.falloffs(colours)
-    later: Any = None
-    job = Job(
-        image=later,
-        guide=later,
-        weights=later,
-        out=later,
-        profile=later,
+    make_job = partial(
+        Job,
         averager=_compiled(pairs, *constants)
         if in_pairs
         else _compiled(general, *constants, int(cell > 0)),
@@ -164,7 +155,7 @@ def _plan(
         ring_pitch=ring_pitch,
         starts_pitch=across + 1,
     )
-    return plan, job
+    return plan, make_job
 
 
 @cache

@@ -34,7 +34,6 @@ from kernels_cpu.simd import (
     LANES,
     Floats,
     Vector,
-    broadcast,
     keep_rolled,
     load,
     load_like,
@@ -42,6 +41,7 @@ from kernels_cpu.simd import (
     repeat,
     split,
     store,
+    uniform,
     where_equal,
 )
 from refimpl.color_bilateral import REACH
@@ -67,16 +67,14 @@ def average_row(
     by_bins: int,
 ) -> None:
     """Fill `scratch.result`, except where a pixel has no neighbour of any weight."""
-    first, stop = (
-        0,
-        _list_neighbouring_bins(job, scratch, tile, y) if by_bins else _list_disc(job, scratch, y),
-    )
+    first = 0
+    stop = _list_near_bins(job, scratch, tile, y) if by_bins else _list_disc(job, scratch, y)
     next_row = upcoming(job.image, tile.image, y + job.radius + 1, tile.left)
     out_row = upcoming(job.out, tile.image, y, tile.left)
     for x in range(0, tile.right - tile.left, LANES):
         fetch(next_row, x, group)
         fetch(out_row, x, group)
-        own_exponent, falloff = load(row + x), broadcast(job.colour_falloff, float32, LANES)
+        own_exponent, falloff = load(row + x), uniform(job.colour_falloff)
         if not job.guided:  # A hole has no colour, so it takes any neighbour.
             falloff = where_equal(own_exponent, NOTHING, 0, falloff)
         centre = _Centre(sample=row + x, x=x, falloff=falloff)
@@ -87,9 +85,8 @@ def average_row(
             peak = _weigh_disc(job, scratch, centre, stop, colours)
         # Only the ratios of weights matter. Without this, those of a hole could all underflow.
         shift = where_equal(peak, NOTHING, 0, peak)
-        total = quick_exp2(own_exponent - shift) + _to_weights(
-            scratch.influences, stop - first, shift
-        )
+        others = _to_weights(scratch.influences, stop - first, shift)
+        total = quick_exp2(own_exponent - shift) + others
         inverse = 1 / total
         for channel in range(0, job.image.channels, group):
             term = job.values + channel
@@ -100,10 +97,8 @@ def average_row(
             else:
                 sums = _sum_disc(job, scratch, own, scratch.ring + term * job.pitch + x, stop)
             for c in range(group):
-                place, mean = (
-                    scratch.result + (channel + c) * job.pitch + x,
-                    own[c] - sums[c] * inverse,
-                )
+                place = scratch.result + (channel + c) * job.pitch + x
+                mean = own[c] - sums[c] * inverse
                 store(place, where_equal(total, 0, load(place), mean) if job.weighted else mean)
 
 
@@ -121,7 +116,7 @@ def _list_disc(job: Job, scratch: Scratch, y: int) -> int:
 
 
 @routine
-def _list_neighbouring_bins(job: Job, scratch: Scratch, tile: Tile, y: int) -> int:
+def _list_near_bins(job: Job, scratch: Scratch, tile: Tile, y: int) -> int:
     if y == tile.top or y % job.cell == 0:
         _merge_rows(job, scratch, tile, y // job.cell)
     listed, sample = scratch.stops[(tile.right - tile.left - 1) // LANES], scratch.bins
@@ -162,7 +157,7 @@ def _merge_rows(job: Job, scratch: Scratch, tile: Tile, middle: int) -> None:
 @inline
 def _weigh_disc(job: Job, scratch: Scratch, centre: _Centre, count: int, colours: int) -> Vector:
     """Put the exponents into `scratch.influences`, and return the largest, or the pixel's own."""
-    peak, no_distance = load(centre.sample), broadcast(-0.0, float32, LANES)
+    peak, no_distance = load(centre.sample), uniform(-0.0)
     for i in range(count):
         keep_rolled()
         other = scratch.ring + centre.x + scratch.places[i]
@@ -184,7 +179,7 @@ def _weigh_bins(
     across = scratch.profile + (LANES + left + centre.x)
     for i in range(first, stop):
         keep_rolled()
-        distance = broadcast(sample[job.terms + VARIANCE], float32, LANES)
+        distance = uniform(sample[job.terms + VARIANCE])
         for c in range(colours if colours else job.guide.channels):
             mine = own[c] if colours else load(centre.sample + (COLOUR + c) * job.pitch)
             difference = sample[COLOUR + c] - mine
@@ -199,10 +194,8 @@ def _weigh_bins(
 @inline
 def _to_weights(influences: Floats, count: int, shift: Vector) -> Vector:
     """Turn exponents into weights two at a time, and return their sum."""
-    store(
-        influences + count * LANES, broadcast(NOTHING, float32, LANES)
-    )  # In case the count is odd.
-    shifts, totals = repeat(shift, 2), repeat(broadcast(0, float32, LANES), 2)
+    store(influences + count * LANES, uniform(NOTHING))  # In case the count is odd.
+    shifts, totals = repeat(shift, 2), repeat(uniform(0), 2)
     for i in range(0, count * LANES, 2 * LANES):
         weights = quick_exp2(load_like(influences + i, shifts) - shifts)
         store(influences + i, weights)
@@ -234,18 +227,12 @@ def _sum_bins(job: Job, scratch: Scratch, own: Channels, values: Floats, count: 
 
 @inline
 def _no_sums() -> Channels:
-    zeros = broadcast(0, float32, LANES)
-    return zeros, zeros, zeros, zeros
+    return uniform(0), uniform(0), uniform(0), uniform(0)
 
 
 @inline
 def _in_every_lane(numbers: Floats) -> Channels:
-    return (
-        broadcast(numbers[0], float32, LANES),
-        broadcast(numbers[1], float32, LANES),
-        broadcast(numbers[2], float32, LANES),
-        broadcast(numbers[3], float32, LANES),
-    )
+    return uniform(numbers[0]), uniform(numbers[1]), uniform(numbers[2]), uniform(numbers[3])
 
 
 @inline

@@ -11,7 +11,7 @@ variance of its colours, and the first column and the first row that reach its c
 from typing import NamedTuple
 
 import numpy as np
-from numba import float32, int32
+from numba import int32
 
 from kernels_cpu.jit.compiling import inline, routine
 from kernels_cpu.rows.holes import check_weights, clear_holes
@@ -24,11 +24,11 @@ from kernels_cpu.simd import (
     Floats,
     Ints,
     Vector,
-    broadcast,
     load,
     load_like,
     pointer,
     store,
+    uniform,
     where_less,
 )
 
@@ -108,7 +108,7 @@ def read_samples(
             store(row + x, where_less(0, load(weights + x), log2(load(weights + x)), NOTHING))
     else:
         for x in range(0, count, LANES):
-            store(row + x, broadcast(0, float32, LANES))
+            store(row + x, uniform(0))
     if job.guided:
         faults |= read_row(job.guide, image, y, left, count, row + COLOUR * pitch, pitch)
     for x in range(-left):

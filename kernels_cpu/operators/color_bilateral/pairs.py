@@ -26,7 +26,7 @@ from kernels_cpu.rows.common import clear
 from kernels_cpu.rows.powers import quick_exp2
 from kernels_cpu.rows.prefetching import fetch, upcoming
 from kernels_cpu.runtime.tiles import Tile
-from kernels_cpu.simd import LANES, Floats, broadcast, load_like, maximum, minimum, repeat, store
+from kernels_cpu.simd import LANES, Floats, load_like, maximum, minimum, repeat, store, uniform
 
 LARGEST_RADIUS = 12  # The rings grow with its cube, and would leave the cache.
 # An exponential is a long chain of steps, so the processor needs several vectors to work on.
@@ -50,7 +50,7 @@ def average_row(
     neighbours = _weigh_pairs(job, scratch, tile, y, colours)
     next_row = upcoming(job.image, tile.image, y + job.radius + 1, tile.left)
     out_row = upcoming(job.out, tile.image, y, tile.left)
-    pitch, own_weight = job.pitch, repeat(broadcast(2.0**_OWN_EXPONENT, float32, LANES), 2)
+    pitch, own_weight = job.pitch, repeat(uniform(2.0**_OWN_EXPONENT), 2)
     for channel in range(0, job.image.channels, group):
         start = (job.values + channel) * pitch
         for x in range(0, tile.right - tile.left, 2 * LANES):
@@ -110,9 +110,7 @@ def _weigh(
     upper, lower = rows[0] + min(-dx, 0), rows[1] + min(dx, 0)
     count, falloff = tile.right - tile.left + abs(dx), job.colour_falloff
     spatial = float32(_OWN_EXPONENT) - float32(dy * dy + dx * dx) * job.spatial_falloff
-    no_distance = repeat(
-        broadcast(-0.0, float32, LANES), VECTORS_AT_ONCE
-    )  # Adding it costs nothing.
+    no_distance = repeat(uniform(-0.0), VECTORS_AT_ONCE)  # Adding it costs nothing.
     for x in range(0, count, VECTORS_AT_ONCE * LANES):
         distance = colour_distance(job, upper + x, lower + x, no_distance, colours)
         store(out + x, quick_exp2(spatial - distance * falloff))

@@ -22,6 +22,7 @@ from kernels_cpu.operators.color_bilateral.layout import (
     Job,
     Scratch,
     as_integers,
+    pixel_values,
     read_samples,
 )
 from kernels_cpu.rows.common import clear
@@ -30,7 +31,6 @@ from kernels_cpu.simd import (
     LANES,
     Floats,
     Vector,
-    broadcast,
     convert,
     floor,
     load,
@@ -40,11 +40,11 @@ from kernels_cpu.simd import (
     store,
     store_pixels,
     unfused_product,
+    uniform,
     where_equal,
 )
 from refimpl.color_bilateral import HUE_SIGMAS, MOST_HUES, MOST_LEVELS, REACH
 
-MOST_BINS = MOST_LEVELS * MOST_HUES
 QUAD = 4  # How many of a bin's sums are added at once.
 # The planes of `Scratch.cuts`. A cut has three: its start, its parts per unit and its last part.
 _LEVELS, _HUES, _HUE_AXIS, _FIRST_BIN, CUT_PLANES = 0, 3, 6, 7, 8
@@ -104,7 +104,7 @@ def _read_axes(job: Job, scratch: Scratch, cells: Cells, y: int) -> None:
 @routine
 def _survey(job: Job, scratch: Scratch, cells: Cells) -> None:
     """Find the least and the most along each axis in each column, leaving out holes."""
-    axes, endless = 1 + job.guide.channels, broadcast(np.inf, float32, LANES)
+    axes, endless = 1 + job.guide.channels, uniform(np.inf)
     for y in range(cells.top, cells.bottom):
         _read_axes(job, scratch, cells, y)
         for axis in range(axes):
@@ -168,7 +168,7 @@ def _cut_evenly(
 def _fill(plane: Floats, count: int, value: float) -> None:
     """What this writes past the count is overwritten by the next cell."""
     for x in range(0, count, LANES):
-        store(plane + x, broadcast(value, float32, LANES))
+        store(plane + x, uniform(value))
 
 
 @inline
@@ -196,9 +196,9 @@ def _choose_bins(job: Job, scratch: Scratch, count: int) -> None:
 @routine
 def _add_pixels(job: Job, scratch: Scratch, count: int) -> None:
     """Each pixel adds its weight times: 1, its colour, its values, and its colour squared."""
-    pitch, ones = job.pitch, broadcast(1, float32, LANES)
+    pitch, ones = job.pitch, uniform(1)
     for x in range(0, count, LANES):
-        square = broadcast(0, float32, LANES)
+        square = uniform(0)
         for c in range(job.guide.channels):
             channel = load(scratch.row + (COLOUR + c) * pitch + x)
             square += channel * channel
@@ -207,13 +207,8 @@ def _add_pixels(job: Job, scratch: Scratch, count: int) -> None:
     for first in range(0, job.terms + 1, QUAD):
         for x in range(0, count, LANES):
             weight = load(scratch.weights + x) if job.weighted else ones
-            terms = scratch.row + first * pitch + x
-            quad = (
-                load(terms) * weight,
-                load(terms + pitch) * weight,
-                load(terms + 2 * pitch) * weight,
-                load(terms + 3 * pitch) * weight,
-            )
+            p, q, r, s = pixel_values(scratch.row + first * pitch + x, pitch, ones)
+            quad = p * weight, q * weight, r * weight, s * weight
             store_pixels(scratch.addends + QUAD * x, quad)
         # Neighbours mostly go to the same bin. Taking one from each cell in turn avoids a wait.
         for x in range(min(job.cell, count)):

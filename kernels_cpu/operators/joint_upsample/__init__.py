@@ -6,8 +6,8 @@ neighbours is one load and one permute. The neighbours' weights are found once a
 channel then takes a product with them.
 """
 
-from functools import lru_cache
-from typing import Any, NamedTuple
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 from numba import float32, int32
@@ -32,13 +32,13 @@ from kernels_cpu.simd import (
     Floats,
     Vector,
     bitcast,
-    broadcast,
     largest,
     load,
     maximum,
     minimum,
     permute,
     store,
+    uniform,
     where_equal,
     where_less,
 )
@@ -65,15 +65,14 @@ def run(settings: JointUpsample, call: Call[np.ndarray]) -> int:
     guide, small = reading(call.image), reading(call.companion)
     weights = reading(call.weights) if call.weights else small
     shapes = call.image.array.shape, call.companion.array.shape
-    plan, job = _plan(settings, *shapes, call.window, call.weights is not None)
-    return plan.run(job._replace(guide=guide, small=small, weights=weights, out=writing(call.out)))
+    plan, make_job = _plan(settings, *shapes, call.window, call.weights is not None)
+    return plan.run(make_job(guide=guide, small=small, weights=weights, out=writing(call.out)))
 
 
 @lru_cache(maxsize=64)
 def _plan(
     settings: JointUpsample, shape: Shape, small_shape: Shape, window: Window, weighted: bool
-) -> tuple[Plan, Job]:
-    """The plan, and a job that lacks only the images of one call."""
+) -> tuple[Plan, partial[Job]]:
     (images, height, width, colours), (_, rows, columns, channels) = shape, small_shape
     radius, ratio = FAR if weighted else NEAR, -(-window.width // columns)
     fitting = _STRIP_FLOATS // (colours + channels + QUAD)
@@ -98,26 +97,18 @@ def _plan(
     band = _SMALL_ROWS * -(-window.height // rows)
     stage = Stage(height, width, strip, band=band, pixels_per_item=1 + channels // QUAD)
     constants = (3 if colours == 3 else 0, NEAR, FAR)
-    later: Any = None
-    job = Job(
-        guide=later,
-        small=later,
-        weights=later,
-        out=later,
+    make_job = partial(
+        Job,
         weighted=weighted,
         strictness=settings.strictness(colours),
-        top=window.top,
-        left=window.left,
-        height=window.height,
-        width=window.width,
+        **window._asdict(),
         radius=radius,
         lanes=min((LANES - 1) * window.width // columns + 1, LANES),
         pitch=pitch,
         small_pitch=small_pitch,
         ring_pitch=terms * small_pitch,
     )
-    plan = Plan(_upsample_tile, constants, images, scratch, stage, on_unit_scale=True)
-    return plan, job
+    return Plan(_upsample_tile, constants, images, scratch, stage, on_unit_scale=True), make_job
 
 
 @inline
@@ -162,8 +153,8 @@ def _upsample_tile(
                 row = min(max(before + step, 0), small.height - 1)
                 scratch.rows[FAR - 1 + step] = row % (2 * radius) * job.ring_pitch
             faults |= read_row(job.guide, tile.image, y, tile.left, count, scratch.guide, job.pitch)
-            down = float32(rest) / float32(2 * job.height)
-            _average_row(job, scratch, tile, y, first, down, colours, near, far)
+            start = _Place(x=0, first=first, down=float32(rest) / float32(2 * job.height))
+            _average_row(job, scratch, tile, y, start, colours, near, far)
             write_row(job.out, tile.image, y, tile.left, count, scratch.result, job.pitch)
     return faults
 
@@ -180,18 +171,10 @@ def _locate_columns(job: Job, scratch: Scratch, left: int, count: int) -> None:
 
 @inline
 def _average_row(
-    job: Job,
-    scratch: Scratch,
-    tile: Tile,
-    y: int,
-    first: int,
-    down: float,
-    colours: int,
-    near: int,
-    far: int,
+    job: Job, scratch: Scratch, tile: Tile, y: int, at: _Place, colours: int, near: int, far: int
 ) -> None:
     near_shares, far_shares = scratch.shares, scratch.shares + _NEAR_COUNT * LANES
-    values, ones = COLOUR + job.guide.channels, broadcast(1, float32, LANES)
+    values, ones = COLOUR + job.guide.channels, uniform(1)
     ahead = (job.radius + 1) * job.height // job.small.height + 1
     guide_row = upcoming(job.guide, tile.image, y + ahead, tile.left)
     out_row = upcoming(job.out, tile.image, y, tile.left)
@@ -199,7 +182,7 @@ def _average_row(
     while x < tile.right - tile.left:
         fetch(guide_row, x, job.guide.channels)
         fetch(out_row, x, job.small.channels)
-        place = _Place(x=x, first=first, down=down)
+        place = _Place(x=x, first=at.first, down=at.down)
         total, missing = _weigh(job, scratch, place, near, ones, near_shares, colours)
         has_holes = job.weighted and largest(bitcast(missing, int32)) > 0
         if has_holes:  # Their share goes to the far tent.
@@ -236,7 +219,7 @@ def _weigh(
 ) -> tuple[Vector, Vector]:
     """Store the weights of the small pixels under a tent. Return their sum, and the holes' part."""
     pitch, across = job.small_pitch, load(scratch.fractions + place.x)
-    total = missing = broadcast(0, float32, LANES)
+    total = missing = uniform(0)
     for i in range(1 - radius, radius + 1):
         height = float32(radius - i) + place.down if i > 0 else float32(radius + i) - place.down
         for j in range(1 - radius, radius + 1):
@@ -265,7 +248,7 @@ def _combine(
     job: Job, scratch: Scratch, place: _Place, radius: int, shares: Floats, plane: int
 ) -> Vector:
     """The sum of one plane's small pixels under a tent, times their stored weights."""
-    total = broadcast(0, float32, LANES)
+    total = uniform(0)
     for i in range(1 - radius, radius + 1):
         for j in range(1 - radius, radius + 1):
             small, picks = _neighbours(job, scratch, place, i, j)
@@ -279,9 +262,6 @@ def _nearest(job: Job, scratch: Scratch, place: _Place, plane: int) -> Vector:
     row, offset = 1 if place.down >= 0.5 else 0, plane * job.small_pitch
     left, left_picks = _neighbours(job, scratch, place, row, 0)
     right, right_picks = _neighbours(job, scratch, place, row, 1)
-    return where_less(
-        load(scratch.fractions + place.x),
-        0.5,
-        permute(load(left + offset), left_picks),
-        permute(load(right + offset), right_picks),
-    )
+    on_left = permute(load(left + offset), left_picks)
+    on_right = permute(load(right + offset), right_picks)
+    return where_less(load(scratch.fractions + place.x), 0.5, on_left, on_right)

@@ -27,6 +27,7 @@ from kernels_cpu.simd import (
     maximum,
     store,
     store_pixels,
+    uniform,
 )
 from refimpl.joint_upsample import DISTRUST
 
@@ -116,7 +117,7 @@ def _add_down(
     guide: Floats, columns: Floats, colours: int, pitch: int, count: int, afresh: bool
 ) -> None:
     for x in range(0, count, LANES):
-        square = broadcast(0, float32, LANES) if afresh else load(columns + x)
+        square = uniform(0) if afresh else load(columns + x)
         for c in range(colours):
             channel, sums = load(guide + c * pitch + x), columns + (1 + c) * pitch + x
             store(sums, channel if afresh else load(sums) + channel)

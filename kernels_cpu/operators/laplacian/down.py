@@ -14,7 +14,7 @@ are then turned into planes, in which the lanes hold neighbouring columns.
 
 from typing import NamedTuple
 
-from numba import float32, int32
+from numba import int32
 
 from kernels_cpu.jit.compiling import inline, routine
 from kernels_cpu.operators.laplacian.layout import (
@@ -30,7 +30,7 @@ from kernels_cpu.operators.laplacian.layout import (
     offset_row,
     plane,
 )
-from kernels_cpu.rows.common import REC_601, clamp_unit, luma, span
+from kernels_cpu.rows.common import clamp_unit, luma, span
 from kernels_cpu.rows.pixels import read_row
 from kernels_cpu.rows.prefetching import Upcoming, fetch
 from kernels_cpu.simd import (
@@ -38,7 +38,6 @@ from kernels_cpu.simd import (
     Floats,
     Ints,
     Vector,
-    broadcast,
     columns,
     convert,
     gather,
@@ -48,7 +47,9 @@ from kernels_cpu.simd import (
     maximum,
     minimum,
     store,
+    uniform,
 )
+from refimpl._luma import REC_601
 
 STEP_ROWS = 4
 MEAN = 1 / 64  # Turns a sum over the 4×4 taps into a mean. The table comes multiplied by it.
@@ -243,7 +244,7 @@ def _store_planes(stacks: Floats, out: Row, first: int, x: int) -> None:
 @inline
 def _intensities_spanned(job: Job, scratch: Scratch, x: int) -> tuple[int, int]:
     """The intensities that enclose the greys behind a vector of samples, in all the ring's rows."""
-    least, most = broadcast(1, float32, LANES), broadcast(0, float32, LANES)
+    least, most = uniform(1), uniform(0)
     for slot in range(PIXEL_RING):
         greys = scratch.grey_ring + slot * job.pitch + x
         for grey in (load(greys), load(greys + 2), load(greys + 2 + LANES)):

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from kernels_cpu.jit.compiling import inline, routine
 from kernels_cpu.operators.laplacian.layout import GROUP, Job
+from kernels_cpu.rows.common import load_three
 from kernels_cpu.rows.prefetching import Upcoming, fetch
 from kernels_cpu.simd import (
     LANES,
@@ -70,7 +71,7 @@ def _recolour_gently(job: Job, row: PixelRow, count: int, ahead: Upcoming) -> No
     for x in range(0, count, LANES):
         fetch(ahead, x, job.image.colours)
         colours, change = row.colours + x, load(row.outputs + x)
-        pixel = load(colours), load(colours + step), load(colours + 2 * step)
+        pixel = load_three(colours, step)
         grey = maximum(load(row.greys + x), DARKEST)
         brightest = maximum(maximum(pixel[0], pixel[1]), maximum(pixel[2], grey))
         per_grey = 1 / grey

@@ -11,8 +11,6 @@ as *pair* p. A block of a pair is held in one long vector of four parts:
     upper row, even columns | upper row, odd columns | lower row, even | lower row, odd
 """
 
-from numba import float32
-
 from kernels_cpu.jit.compiling import inline, routine
 from kernels_cpu.operators.laplacian.layout import GREYS, Job, Row, plane
 from kernels_cpu.rows.common import span
@@ -21,7 +19,6 @@ from kernels_cpu.simd import (
     Floats,
     Ints,
     Vector,
-    broadcast,
     join,
     lerp,
     load,
@@ -30,6 +27,7 @@ from kernels_cpu.simd import (
     minimum,
     split,
     store_pixels,
+    uniform,
     where_less,
 )
 
@@ -86,7 +84,7 @@ def _find_spans(job: Job, spans: Ints, fine: RowPair, count: int) -> None:
     """This is a loop of its own so that the processor knows early how long each inner loop is."""
     for x in range(0, count, BLOCK):
         upper, lower = fine[0].greys + x, fine[1].greys + x
-        least, most = broadcast(1, float32, LANES), broadcast(0, float32, LANES)
+        least, most = uniform(1), uniform(0)
         for grey in (load(upper), load(upper + LANES), load(lower), load(lower + LANES)):
             least, most = minimum(grey, least), maximum(grey, most)
         lowest, highest = span(maximum(least, 0) * job.gaps, minimum(most, 1) * job.gaps)

@@ -12,7 +12,7 @@ import numpy as np
 from numba import float32
 
 from kernels_cpu.jit.compiling import routine
-from kernels_cpu.rows.common import clear
+from kernels_cpu.rows.common import clear, load_three
 from kernels_cpu.rows.pixels import (
     Image,
     in_place,
@@ -67,12 +67,10 @@ def run(settings: Normalization, call: Call[np.ndarray]) -> int:
     if image.flags.c_contiguous and out.flags.c_contiguous:
         image, out = image.reshape(1, 1, -1, 3), out.reshape(1, 1, -1, out.shape[3])
     # The kernels use the same arithmetic, so that the layout does not change the result.
-    kernel = _through_planes
-    if image.shape[2] >= LANES and is_interleaved(image) and is_interleaved(out):
+    kernel, fills_a_vector = _through_planes, image.shape[2] >= LANES
+    if fills_a_vector and is_interleaved(image) and is_interleaved(out):
         kernel = _interleaved
-    elif (
-        image.shape[2] >= LANES and is_interleaved(image[..., :1]) and is_interleaved(out[..., :1])
-    ):
+    elif fills_a_vector and is_interleaved(image[..., :1]) and is_interleaved(out[..., :1]):
         kernel = _planar
     plan = _plan(kernel, image.shape[:3], image.dtype.char, out.dtype.char, out.shape[3])
     direct = kernel is not _through_planes
@@ -97,13 +95,8 @@ def _terms(settings: Normalization, dtype: np.dtype) -> tuple[Triple, Triple, fl
 def _plan(kernel: Any, size: tuple[int, ...], source: str, target: str, channels: int) -> Plan:
     images, height, width = size
     if kernel is _through_planes:
-        return Plan(
-            kernel,
-            (),
-            images,
-            Scratch(planes=_MOST_CHANNELS * _PITCH),
-            Stage(rows=height, columns=width, strip=_STRIP),
-        )
+        stage = Stage(rows=height, columns=width, strip=_STRIP)
+        return Plan(kernel, (), images, Scratch(planes=_MOST_CHANNELS * _PITCH), stage)
     constants = (STORAGE[source], STORAGE[target], channels)
     stage = Stage(rows=height, columns=width, strip=round_up(width, STRIP_ALIGNMENT))
     return Plan(kernel, constants, images, Scratch(planes=2 * _MOST_CHANNELS * LANES), stage)
@@ -120,8 +113,7 @@ def _interleaved(
         means[lane] = job.mean[channel] if channel < 3 else -1  # So that 0 * gain is never -0.
         gains[lane] = job.gain[channel] if channel < 3 else 0
     # These stay in registers. With four channels, all vectors have the same pattern.
-    mean = load(means), load(means + LANES), load(means + 2 * LANES)
-    gain = load(gains), load(gains + LANES), load(gains + 2 * LANES)
+    mean, gain = load_three(means, LANES), load_three(gains, LANES)
     input_scale = job.input_scale
     for y in range(tile.top, tile.bottom):
         row = pointer(row_address(job.image, tile.image, y), source)

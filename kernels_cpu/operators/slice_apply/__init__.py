@@ -14,12 +14,10 @@ from kernels_cpu.operators.slice_apply.blocks import (
     blend_nodes,
     columns_of,
     fetch_inputs,
-    load_group,
     map_offset,
     next_block,
     read_block,
     store_group,
-    zeros,
 )
 from kernels_cpu.operators.slice_apply.gradients import backward
 from kernels_cpu.operators.slice_apply.layout import (
@@ -33,10 +31,11 @@ from kernels_cpu.operators.slice_apply.layout import (
 )
 from kernels_cpu.operators.slice_apply.nodes import repack
 from kernels_cpu.rows.affine import add_bin
+from kernels_cpu.rows.common import load_three
 from kernels_cpu.rows.pixels import write_row
 from kernels_cpu.rows.prefetching import fetch, upcoming
 from kernels_cpu.runtime.tiles import Tile
-from kernels_cpu.simd import LANES, load
+from kernels_cpu.simd import LANES, load, uniform
 from refimpl.slice_apply_backend import GROUP, Inputs
 
 __all__ = ["backward", "forward"]
@@ -81,9 +80,9 @@ def _slice_vector(sizes: Sizes, scratch: Scratch, row: int, x: int, vector: int)
     depth = load(scratch.depths + row * pitch + x)
     planes = scratch.pixels + row * sizes.padded_inputs * pitch + x
     for output in range(0, sizes.padded_outputs, GROUP):
-        totals = zeros(), zeros(), zeros()
+        totals = uniform(0), uniform(0), uniform(0)
         for channel in range(0, sizes.padded_inputs, GROUP):
-            pixels = load_group(planes + channel * pitch, pitch)
+            pixels = load_three(planes + channel * pitch, pitch)
             for z in range(scratch.lowest[vector], scratch.highest[vector] + 1):
                 at = map_offset(sizes, z, channel, output)
                 maps = scratch.left + at, scratch.right + at

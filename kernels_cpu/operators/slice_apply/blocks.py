@@ -2,26 +2,17 @@
 
 from typing import NamedTuple
 
-from numba import float32, int64
+from numba import int64
 
 from kernels_cpu.jit.compiling import inline, routine
 from kernels_cpu.operators.slice_apply.layout import BLOCK_ROWS, Axis, Job, Scratch, Sizes
-from kernels_cpu.rows.affine import Triple, blend_rows
-from kernels_cpu.rows.common import REC_601, clear, luma, span
+from kernels_cpu.rows.affine import blend_rows
+from kernels_cpu.rows.common import Triple, clear, luma, span
 from kernels_cpu.rows.converters import Image
 from kernels_cpu.rows.pixels import read_row
 from kernels_cpu.rows.prefetching import Upcoming, fetch, upcoming
-from kernels_cpu.simd import (
-    LANES,
-    Floats,
-    Vector,
-    broadcast,
-    load,
-    maximum,
-    minimum,
-    store,
-    unfused_product,
-)
+from kernels_cpu.simd import LANES, Floats, load, maximum, minimum, store, unfused_product, uniform
+from refimpl._luma import REC_601
 from refimpl.slice_apply_backend import GROUP, TERMS
 
 
@@ -52,7 +43,7 @@ def begin_strip(job: Job, scratch: Scratch, image: int, number: int) -> Strip:
         for x in range(job.x.starts[piece], job.x.starts[piece + 1]):
             scratch.x_fractions[x - left] = _fraction(job.x, piece, x)
     width = job.x.starts[stop] - left
-    store(scratch.x_fractions + width, broadcast(0, float32, LANES))
+    store(scratch.x_fractions + width, uniform(0))
     return Strip(
         image=image,
         band=band,
@@ -141,7 +132,7 @@ def _find_bins(job: Job, scratch: Scratch, strip: Strip, rows: int) -> None:
         start, stop = columns_of(job, strip, piece)
         piece_lowest, piece_highest = last_bin, 0
         for x in range(start, stop, LANES):
-            least, most = broadcast(last_bin, float32, LANES), broadcast(0, float32, LANES)
+            least, most = uniform(last_bin), uniform(0)
             for row in range(rows):
                 z = load(scratch.depths + row * job.sizes.pitch + x)
                 least, most = minimum(z, least), maximum(z, most)  # These pass over NaN.
@@ -175,16 +166,6 @@ def map_offset(sizes: Sizes, z: int, first_input: int, first_output: int) -> int
 
 
 @inline
-def load_group(planes: Floats, pitch: int) -> Triple:
-    return load(planes), load(planes + pitch), load(planes + 2 * pitch)
-
-
-@inline
 def store_group(planes: Floats, pitch: int, group: Triple) -> None:
     for channel in range(GROUP):
         store(planes + channel * pitch, group[channel])
-
-
-@inline
-def zeros() -> Vector:
-    return broadcast(0, float32, LANES)

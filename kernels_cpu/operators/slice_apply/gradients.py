@@ -15,13 +15,11 @@ from kernels_cpu.operators.slice_apply.blocks import (
     blend_nodes,
     columns_of,
     fetch_inputs,
-    load_group,
     map_offset,
     next_block,
     node_at,
     read_block,
     store_group,
-    zeros,
 )
 from kernels_cpu.operators.slice_apply.layout import (
     BLOCK_ROWS,
@@ -35,8 +33,8 @@ from kernels_cpu.operators.slice_apply.layout import (
     run,
 )
 from kernels_cpu.operators.slice_apply.nodes import repack, unpack_gradient
-from kernels_cpu.rows.affine import Triple, bin_weight
-from kernels_cpu.rows.common import REC_601, clear
+from kernels_cpu.rows.affine import bin_weight
+from kernels_cpu.rows.common import Triple, clear, load_three
 from kernels_cpu.rows.pixels import write_row
 from kernels_cpu.rows.prefetching import fetch, upcoming
 from kernels_cpu.runtime.tiles import Tile
@@ -44,7 +42,6 @@ from kernels_cpu.simd import (
     LANES,
     Floats,
     Vector,
-    broadcast,
     columns,
     convert,
     floor,
@@ -56,9 +53,11 @@ from kernels_cpu.simd import (
     load_lanes,
     repeat,
     store,
+    uniform,
     where_equal,
     where_less,
 )
+from refimpl._luma import REC_601
 from refimpl.slice_apply_backend import CORNERS, GROUP, TERMS, Gradients, Inputs
 
 _RUN = 4  # The floats that `gather` takes from each vector at a time.
@@ -142,12 +141,12 @@ def _vector_gradients(sizes: Sizes, scratch: Scratch, row: int, x: int, vector: 
     depth = load(scratch.depths + row * pitch + x)
     planes = scratch.pixels + row * sizes.padded_inputs * pitch + x
     upstream_planes = scratch.upstream + row * sizes.padded_outputs * pitch + x
-    below, slope = floor(depth), zeros()
+    below, slope = floor(depth), uniform(0)
     for channel in range(0, sizes.padded_inputs, GROUP):
-        red, green, blue = load_group(planes + channel * pitch, pitch)
-        of_red = of_green = of_blue = zeros()
+        red, green, blue = load_three(planes + channel * pitch, pitch)
+        of_red = of_green = of_blue = uniform(0)
         for output in range(0, sizes.padded_outputs, GROUP):
-            upstream = load_group(upstream_planes + output * pitch, pitch)
+            upstream = load_three(upstream_planes + output * pitch, pitch)
             for z in range(scratch.lowest[vector], scratch.highest[vector] + 1):
                 at = map_offset(sizes, z, channel, output)
                 left, right = scratch.left + at, scratch.right + at
@@ -235,7 +234,7 @@ def _sum_patch(
     The piece is its first column, its end, and the number of its first vector.
     """
     start, stop, vector = piece
-    upper_left = upper_right = lower_left = lower_right = repeat(zeros(), TERMS)
+    upper_left = upper_right = lower_left = lower_right = repeat(uniform(0), TERMS)
     for x in range(start, stop, LANES):
         if scratch.lowest[vector] <= z <= scratch.highest[vector]:
             upper, lower = _sum_columns(sizes, scratch, x, rows, z, channel, output)
@@ -257,11 +256,11 @@ def _sum_columns(
     sizes: Sizes, scratch: Scratch, x: int, rows: int, z: int, channel: int, output: int
 ) -> tuple[Vector, Vector]:
     """Sum a vector of columns down the block, towards the nodes above it and those below it."""
-    pitch, ones = sizes.pitch, broadcast(1, float32, LANES)
-    upper = lower = repeat(zeros(), TERMS)
+    pitch, ones = sizes.pitch, uniform(1)
+    upper = lower = repeat(uniform(0), TERMS)
     for row in range(rows):
         pixels = scratch.pixels + (row * sizes.padded_inputs + channel) * pitch + x
-        red, green, blue = load_group(pixels, pitch)
+        red, green, blue = load_three(pixels, pitch)
         terms = join((red, green, blue, ones))
         upstream = load(scratch.upstream + (row * sizes.padded_outputs + output) * pitch + x)
         weighted = upstream * bin_weight(load(scratch.depths + row * pitch + x) - z)

@@ -193,11 +193,8 @@ def _shared_floats(layout: Layout, wants_grid: bool) -> tuple[int, int]:
 def _lay_out(alignment: str, height: int, width: int, inputs: int, grid: tuple[int, ...]) -> Layout:
     coefficients, bins, rows, columns = grid
     down, across = cut_into_patches(alignment, height, width, rows, columns)
-    y, x, deep = (
-        _describe_axis(down, rows),
-        _describe_axis(across, columns),
-        guide_line(alignment, bins),
-    )
+    y, x = _describe_axis(down, rows), _describe_axis(across, columns)
+    deep = guide_line(alignment, bins)
     strips = -(-x.pieces // (_STRIP_COLUMNS // across.longest))
     strip_pieces = -(-x.pieces // strips)
     sizes = Sizes(

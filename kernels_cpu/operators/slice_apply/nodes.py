@@ -5,9 +5,9 @@ terms is transposed into a quad for each node, or back.
 """
 
 from kernels_cpu.jit.compiling import inline, routine
-from kernels_cpu.operators.slice_apply.blocks import load_group, map_offset, node_at
+from kernels_cpu.operators.slice_apply.blocks import map_offset, node_at
 from kernels_cpu.operators.slice_apply.layout import STRIP_NODES, Grid, Job, Scratch, Sizes
-from kernels_cpu.rows.common import clear
+from kernels_cpu.rows.common import clear, load_three
 from kernels_cpu.runtime.records import address_of
 from kernels_cpu.runtime.tiles import Tile
 from kernels_cpu.simd import (
@@ -83,7 +83,7 @@ def _move_run(grid: Grid, theirs: Floats, terms: Floats, count: int, inwards: bo
 @inline
 def _terms_to_quads(quads: Floats, node_size: int, count: int, scratch: Scratch) -> None:
     for i in range(0, STRIP_NODES, LANES):
-        red, green, blue = load_group(scratch.terms + i, STRIP_NODES)
+        red, green, blue = load_three(scratch.terms + i, STRIP_NODES)
         offset = load(scratch.terms + GROUP * STRIP_NODES + i)
         store_pixels(scratch.quads + i * TERMS, (red, green, blue, offset))
     for i in range(count):

@@ -13,7 +13,7 @@ from numba import float32
 
 from kernels_cpu.jit.compiling import inline, routine
 from kernels_cpu.operators import laplacian
-from kernels_cpu.rows.common import clamp_unit, copy
+from kernels_cpu.rows.common import clamp_unit, copy, load_three
 from kernels_cpu.rows.pixels import (
     Image,
     address,
@@ -32,7 +32,6 @@ from kernels_cpu.simd import (
     LANES,
     Floats,
     Vector,
-    broadcast,
     lerp,
     load,
     maximum,
@@ -40,6 +39,7 @@ from kernels_cpu.simd import (
     pointer,
     square_root,
     store,
+    uniform,
     where_less,
 )
 from refimpl.backend import Call, Pixels
@@ -170,7 +170,7 @@ def _render(job: Job, scratch: Scratch, tile: Tile, colours: int) -> int:
 
 @inline
 def _restore_colour(job: Job, scratch: Scratch, count: int, tone: Tone, colours: int) -> None:
-    per_floor, saturation = exp2(broadcast(-tone.floor, float32, LANES)), job.saturation
+    per_floor, saturation = exp2(uniform(-tone.floor)), job.saturation
     for x in range(0, count, LANES):
         light, luminance = _split(scratch.planes + x, colours)
         shown = load(scratch.shown + x) * clamp_unit((luminance - 2 * DARKEST) * per_floor)
@@ -186,7 +186,7 @@ def _restore_colour(job: Job, scratch: Scratch, count: int, tone: Tone, colours:
 def _fit_to_display(scratch: Scratch, count: int) -> None:
     """Scale each colour so that its brightest channel fits, and note how much is lost."""
     for x in range(0, count, LANES):
-        red, green, blue = pixel = _colours(scratch.planes + x)
+        red, green, blue = pixel = load_three(scratch.planes + x, _PITCH)
         peak = maximum(maximum(red, green), maximum(blue, DARKEST))
         knee = minimum(maximum(minimum(minimum(red, green), blue), KNEE), 1)
         excess, room = maximum(peak - knee, 0), 1 - knee
@@ -199,18 +199,11 @@ def _fit_to_display(scratch: Scratch, count: int) -> None:
 @inline
 def _whiten(scratch: Scratch, count: int) -> None:
     for x in range(0, count, LANES):
-        red, green, blue = pixel = _colours(scratch.planes + x)
-        white, tint = (
-            maximum(maximum(red, green), blue),
-            1 / (1 + WHITENING * load(scratch.lost + x)),
-        )
+        red, green, blue = pixel = load_three(scratch.planes + x, _PITCH)
+        white = maximum(maximum(red, green), blue)
+        tint = 1 / (1 + WHITENING * load(scratch.lost + x))
         for colour in range(3):
             store(scratch.planes + colour * _PITCH + x, lerp(white, pixel[colour], tint))
-
-
-@inline
-def _colours(planes: Floats) -> tuple[Vector, Vector, Vector]:
-    return load(planes), load(planes + _PITCH), load(planes + 2 * _PITCH)
 
 
 @inline

@@ -68,11 +68,8 @@ def run(settings: Slice, call: Call[DeviceArray]) -> int:
 
 def plan_slice(plan: plans.Plan, settings: Slice, call: Call[View]) -> None:
     assert call.companion is not None
-    maps, window, (images, height, width, _) = (
-        call.companion.array,
-        call.window,
-        call.out.array.shape,
-    )
+    maps, window = call.companion.array, call.window
+    images, height, width, _ = call.out.array.shape
     assert maps.is_packed()
     assert maps.is_aligned(4 * (settings.inputs + 1), ())
     fits, rows, columns, numbers = maps.shape
@@ -159,10 +156,8 @@ def _slice(first: Block, job: _Job) -> None:
     for i in unrolled(_PAIR):
         colour = colour_at(image, pixels, i)
         z = depth_of(image, colour, depth)
-        below, (column, across) = (
-            min(int32(z), depth - 2),
-            position(job.across, min(x + i, last_x)),
-        )
+        below = min(int32(z), depth - 2)
+        column, across = position(job.across, min(x + i, last_x))
         near, deep = (column - leftmost) * depth + below, z - float32(below)
         for output in unrolled(out.colours):
             before = _along_z(job, nodes, near, output, (down, deep), colour)

@@ -31,14 +31,13 @@ from kernels_cuda.device.pixels import (
     Image,
     check,
     describe,
-    is_good,
     load,
     load_colour,
     locate,
     report_unless,
     select,
-    to_unit,
 )
+from kernels_cuda.device.samples import read_checked, read_weight
 from kernels_cuda.device.solve import factorise, solve_ldlt
 from kernels_cuda.jit.compiling import Block, fixed, kernel, thread_position, tiles
 from kernels_cuda.jit.language import (
@@ -151,8 +150,7 @@ def _augmented(source: Image, colour: Vector, index: int) -> float:
 @device
 def _load_target(target: Image, n: int, y: int, x: int, channel: int) -> float:
     pixel = locate(target, n, y, x)
-    value = to_unit(target, load(target, pixel, channel))
-    report_unless(target, is_good(target, value))
+    value = read_checked(target, pixel, channel)
     if target.is_checked and target.channels > target.colours:
         report_unless(target, magnitude(load(target, pixel, target.colours)) <= FINITE)
     return value
@@ -161,33 +159,27 @@ def _load_target(target: Image, n: int, y: int, x: int, channel: int) -> float:
 @device
 def _moment(samples: _Samples, n: int, y: int, x: int, term: int) -> tuple[float, int]:
     """One term of a pixel's normal equations, and its nearest bin."""
-    source, weight, quad = samples.source, ONE, term >> 2
+    source, quad = samples.source, term >> 2
     pixel = locate(source, n, y, x)
     colour = load_colour(source, pixel)
     nearest = nearest_int(depth_of(source, colour, samples.bins.depth))
-    if samples.is_weighted:
-        weight = load(samples.weights, locate(samples.weights, n, y, x), 0)
-        report_unless(samples.weights, ZERO <= weight <= FINITE)
-        if weight == ZERO:  # Then the pixel may hold anything, even NaN.
-            return 0.0, nearest
+    weight = read_weight(samples.weights, samples.is_weighted, n, y, x)
+    if weight == ZERO:  # Then the pixel may hold anything, even NaN.
+        return 0.0, nearest
     check(source, pixel, colour)
     if quad < _GRAM_ROWS:
         factor = _augmented(source, colour, quad)
     else:
         factor = _load_target(samples.target, n, y, x, quad - _GRAM_ROWS)
-    return float64(factor) * float64(_augmented(source, colour, term & 3)) * float64(
-        weight
-    ), nearest
+    other = _augmented(source, colour, term & 3)
+    return float64(factor) * float64(other) * float64(weight), nearest
 
 
 @kernel(_THREADS)
 @cuda.jit
 def _sum_image(first: Block, samples: _Samples, totals: Doubles) -> None:
-    (item, y, n), terms, width = (
-        thread_position(first),
-        4 * samples.bins.quads,
-        samples.source.width,
-    )
+    item, y, n = thread_position(first)
+    terms, width = 4 * samples.bins.quads, samples.source.width
     run, term = divide(item, terms)
     if run * _RUN < width:
         total = 0.0

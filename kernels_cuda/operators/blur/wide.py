@@ -173,10 +173,9 @@ def _sum_middle(job: _Job, line: Bytes, start: int, member: int) -> Long:
         for side in range(int32(2)):
             beyond = job.source.width if side else -job.period
             both = _add(job, both, _sum_share(job, line, beyond, job.period, member))
-        times = (
-            both * job.repeats if is_whole(job.kind) else _scale(job, both, float32(job.repeats))
-        )
-        middle = _add(job, middle, times)
+        if is_whole(job.kind):
+            return _add(job, middle, both * job.repeats)
+        return _add(job, middle, _scale(job, both, float32(job.repeats)))
     return middle
 
 

@@ -36,11 +36,11 @@ from kernels_cuda.operators.color_bilateral.layout import (
     cell_index,
     read_terms,
 )
-from kernels_cuda.operators.color_bilateral.splat import MOST_BINS, shared_bytes, splat
+from kernels_cuda.operators.color_bilateral.splat import shared_bytes, splat
 from kernels_cuda.runtime import plans
 from kernels_cuda.runtime.views import View
 from refimpl.backend import BackendUnavailableError, Call, Fault, Pixels
-from refimpl.color_bilateral import REACH, ColorBilateral
+from refimpl.color_bilateral import MOST_BINS, REACH, ColorBilateral
 
 MAX_COLOURS = 100  # The sums of a cell's bins must fit in shared memory.
 _ACROSS, _DOWN = WARP, 8

@@ -25,9 +25,8 @@ from kernels_cuda.jit.compiling import Block, block_position, kernel, thread_ind
 from kernels_cuda.jit.language import Floats, device, float32, int32
 from kernels_cuda.jit.toolkit import cuda
 from kernels_cuda.operators.color_bilateral.layout import COLOUR, Grid, Job, cell_index, read_terms
-from refimpl.color_bilateral import HUE_SIGMAS, MOST_HUES, MOST_LEVELS
+from refimpl.color_bilateral import HUE_SIGMAS, MOST_BINS, MOST_HUES, MOST_LEVELS
 
-MOST_BINS = MOST_LEVELS * MOST_HUES
 _PITCH = WARP + 1  # Of staged pixels. It is odd, so that threads in different planes never clash.
 _PER_HUE = float32(1 / HUE_SIGMAS)
 
@@ -135,10 +134,8 @@ def splat(first: Block, job: Job, grid: Grid) -> None:
         if start + lane < area:
             pixel, square = staged + lane, ZERO
             _stage(job, n, top, left, width, start + lane, pixel)
-            level, hue = (
-                _part(levels, _along(job, pixel, 0)),
-                _part(hues, _along(job, pixel, widest)),
-            )
+            level = _part(levels, _along(job, pixel, 0))
+            hue = _part(hues, _along(job, pixel, widest))
             chosen[lane] = level * (hues.last + 1) + hue
             for c in range(job.guide.channels):
                 square += pixel[(COLOUR + c) * _PITCH] * pixel[(COLOUR + c) * _PITCH]
@@ -160,10 +157,8 @@ def _list_bins(job: Job, grid: Grid, cell: int, sums: Floats, bins: int) -> None
         own = sums + index * 2 * (job.terms + 1)
         if own[0] > ZERO:
             if count % WARP == lane:
-                sample, inverse = (
-                    grid.bins + (cell * grid.places + count) * (job.terms + 1),
-                    ONE / own[0],
-                )
+                sample = grid.bins + (cell * grid.places + count) * (job.terms + 1)
+                inverse = ONE / own[0]
                 sample[0], variance = log2(own[0]), own[2 * job.terms] * inverse
                 for term in range(COLOUR, job.terms):
                     mean = own[2 * term] * inverse

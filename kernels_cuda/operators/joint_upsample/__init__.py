@@ -131,10 +131,8 @@ def _shrink(first: Block, job: _Job, team: int) -> None:
             in_row, squares_in_row = ZERO, ZERO
             for x in range(left + member, right, team):
                 difference = read(guide, locate(guide, n, y, x), c) - base
-                in_row, squares_in_row = (
-                    in_row + difference,
-                    squares_in_row + difference * difference,
-                )
+                in_row += difference
+                squares_in_row += difference * difference
             total, squares = total + in_row, squares + squares_in_row
         if team > 1:
             total, squares = warp_sum(total), warp_sum(squares)

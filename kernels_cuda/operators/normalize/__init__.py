@@ -95,9 +95,8 @@ def plan_normalize(plan: plans.Plan, settings: Normalization, call: Call[View]) 
 
 
 def _has_aligned_quads(array: View) -> bool:
-    return array.is_packed() and array.is_aligned(
-        min(_QUAD * array.dtype.itemsize, WIDEST_ACCESS), ()
-    )
+    quad_bytes = min(_QUAD * array.dtype.itemsize, WIDEST_ACCESS)
+    return array.is_packed() and array.is_aligned(quad_bytes, ())
 
 
 @device
@@ -128,10 +127,8 @@ def _by_tile(first: Block, job: _Job, channels: int) -> None:
     means, gains = _rotated(job.means, channel), _rotated(job.gains, channel)
     for turn in unrolled(_COLOURS):
         for i in unrolled(_QUAD):
-            value, on = (
-                from_raw(job.image.kind, raw[turn * _QUAD + i]),
-                (turn * _THREADS + i) % _COLOURS,
-            )
+            value = from_raw(job.image.kind, raw[turn * _QUAD + i])
+            on = (turn * _THREADS + i) % _COLOURS
             quad[i] = _normalize(job, value, means[on], gains[on])
         store_vector(tile, thread + turn * _THREADS, (quad[0], quad[1], quad[2], quad[3]))
     cuda.syncthreads()
@@ -154,8 +151,7 @@ def _by_run(first: Block, job: _Job, count: int) -> None:
         for i in unrolled(count):
             pixel = pixels + i * SLOTS
             for channel in unrolled(_COLOURS):
-                pixel[channel] = _normalize(
-                    job, pixel[channel], job.means[channel], job.gains[channel]
-                )
+                mean, gain = job.means[channel], job.gains[channel]
+                pixel[channel] = _normalize(job, pixel[channel], mean, gain)
             pixel[ALPHA] = ZERO
         write_pixels(job.out, n, y, thread * count, count, pixels)
