@@ -1,7 +1,7 @@
 """The compiled functions that move one row between an image and planes of float32.
 
 Each is compiled for one type of pixel and one `group`, which is the number of interleaved channels
-that it converts together. Kernels reach them through `pixels`.
+that it converts together. Kernels reach them through `pixels.py`.
 """
 
 from functools import cache

@@ -58,7 +58,7 @@ def empty(stream: Stream, shape: Shape, dtype: Any = np.float32) -> DeviceArray:
 
 
 def reserve(stream: Stream, shape: Shape, dtype: np.dtype) -> DeviceArray:
-    """An array with no memory yet. `runtime.run` allocates its `out` along with its scratch."""
+    """An array with no memory yet. `plans.run` allocates its `out` along with its scratch."""
     return packed_array(stream, Memory(stream), shape, dtype)
 
 

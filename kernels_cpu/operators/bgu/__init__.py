@@ -1,7 +1,7 @@
 """Applying the maps of guided upsampling. `bgu_fit` makes them.
 
 Threads take bands of rows, in strips. For each row, the nodes are first interpolated along y into
-a table that stays in cache. The maps are then applied as `affine` describes.
+a table that stays in cache. The maps are then applied as `rows/affine.py` describes.
 """
 
 import math
@@ -55,19 +55,21 @@ class Job(NamedTuple):
 
 
 class Scratch(NamedTuple):
+    """`pitch` is a padded strip. A `table` is (nodes under a strip, node size) and then padding."""
+
     # One row of pixels.
-    planes: Floats
-    results: Floats
-    x_fractions: Floats
-    depths: Floats
-    # For each vector of that row: its first pixel, its left node in the table, and its bins.
-    starts: Ints
-    nodes: Ints
-    lowest: Ints
-    highest: Ints
+    planes: Floats  # (4 channels, pitch)
+    results: Floats  # (outputs + 1, pitch), of which the last is for alpha.
+    x_fractions: Floats  # (pitch)
+    depths: Floats  # (pitch)
+    # For each vector of that row. Narrow cells may give each pixel a vector of its own.
+    starts: Ints  # (pitch): its first pixel,
+    nodes: Ints  # (pitch): where its left node is in the table,
+    lowest: Ints  # (pitch): its first bin,
+    highest: Ints  # (pitch): and its last.
     # The nodes under a strip.
-    node_ring: Floats  # The rows above and below the pixels, copied because maps have no padding.
-    table: Floats  # The same nodes, interpolated to the pixels' row.
+    node_ring: Floats  # (2, table): those above and below, copied because maps have no padding.
+    table: Floats  # (table): the same nodes, interpolated to the pixels' row.
 
 
 def run(settings: Slice, call: Call[np.ndarray]) -> int:
@@ -102,7 +104,7 @@ def _plan(
     table = padded(min(math.ceil(strip * x_step) + 3, columns) * node_size)
     scratch = Scratch(
         planes=_MOST_CHANNELS * pitch,
-        results=(outputs + 1) * pitch,  # The last is for alpha.
+        results=(outputs + 1) * pitch,
         x_fractions=pitch,
         depths=pitch,
         starts=pitch,

@@ -41,22 +41,31 @@ class Job(NamedTuple):
 
 
 class Scratch(NamedTuple):
+    """`pitch` is the padded width of a strip's `cells`, which include RADIUS more on each side.
+
+    `grid_pitch` is (nodes, depth, system_size) and then padding.
+    """
+
     # Threads share these three.
-    band_sums: Doubles  # A system for each band of each image.
-    priors: Doubles  # A map for each image.
-    grid: Doubles  # Every row of nodes, blurred along the bins and x.
+    band_sums: Doubles  # (images, bands, system_size)
+    priors: Doubles  # (images, outputs, 4): a map for each image.
+    grid: Doubles  # (images, rows + 2 × RADIUS, grid_pitch), blurred along the bins and x; or none.
     # One row of pixels.
-    source: Floats
-    target: Floats
-    weights: Floats
-    pixels: Doubles  # Each pixel's p.
-    factors: Doubles  # A plane for each column of a system.
-    nodes: Ints  # Where each pixel's node starts in the histogram.
-    offsets: Ints  # Where each pixel's system is in the histogram.
+    source: Floats  # (4 channels, pitch)
+    target: Floats  # (channels, pitch)
+    weights: Floats  # (pitch)
+    pixels: Doubles  # (pitch, 4): each pixel's p.
+    factors: Doubles  # (4 + outputs, pitch): a plane for each column of a system.
+    nodes: Ints  # (pitch): where each pixel's node starts in the histogram.
+    offsets: Ints  # (pitch): where each pixel's system is in the histogram.
     # Rows of nodes.
-    histogram: Doubles  # RADIUS empty bins lie between each node and the next, and at both ends.
-    blurred: Doubles  # Blurred along the bins. Later it holds a vector of finished systems.
-    ring: Doubles  # The last TAPS rows, blurred along the bins and x.
+    # (cells, RADIUS + depth, system_size), then RADIUS systems and padding. So RADIUS empty bins
+    # lie between each node and the next, and at both ends.
+    histogram: Doubles
+    # (cells, depth, system_size), in as much room as the histogram: that row, blurred along the
+    # bins. Later it holds (LANES, system_size) finished systems.
+    blurred: Doubles
+    ring: Doubles  # (TAPS, grid_pitch): the last rows, blurred along the bins and x; or none.
     # One vector of systems.
-    solutions: Doubles
-    coefficients: Floats
+    solutions: Doubles  # (outputs, 4, LANES)
+    coefficients: Floats  # (LANES, 4): one output's maps, on their way out.

@@ -40,22 +40,26 @@ class Job(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    pixels: Floats  # For each row of a block: the image's channels, then the guide's.
+    """`pitch` is a padded row of cells, and `grid_pitch` is (bins, bin_size) and then padding."""
+
+    # (block_rows, row_pitch), where a row is (planes, pitch): the image's channels, then up to four
+    # of the guide's.
+    pixels: Floats
     # For the splat.
-    bins: Ints  # For each row of a block, a vector of the nearest bins.
-    columns_in_cell: Floats  # For each lane of a block, its column within its cell.
-    histogram: Floats  # A row of the grid, with RADIUS empty bins on each side.
-    partial_histogram: Floats
+    bins: Ints  # (block_rows, LANES): each pixel's nearest bin.
+    columns_in_cell: Floats  # (LANES): each lane's column within its cell.
+    histogram: Floats  # (grid_pitch), with RADIUS more empty bins on each side.
+    partial_histogram: Floats  # The same for part of a large cell. Small cells have none.
     # For the blur.
-    blurred_bins: Floats  # A row that has been blurred along the bins only.
-    blurred_ring: Floats  # The last TAPS rows, blurred along the bins and x.
-    finished_ring: Floats  # The last two rows, blurred along y too.
+    blurred_bins: Floats  # (grid_pitch): a row that has been blurred along the bins only.
+    blurred_ring: Floats  # (TAPS, grid_pitch): the last rows, blurred along the bins and x.
+    finished_ring: Floats  # (2, grid_pitch): the last rows, blurred along y too.
     # For the slice.
-    left_nodes: Ints  # For each column of the tile, the node on its left,
-    x_fractions: Floats  # and how far it is towards the next.
-    y_fractions: Floats  # For each row of a block, how far down its cell it is.
-    depths: Floats  # For each row of a block, a vector of places along the bins.
-    patches: Floats  # For each gap between bins that a block spans, a `Patch`.
+    left_nodes: Ints  # (strip), padded: the node on each column's left,
+    x_fractions: Floats  # (strip), padded: and how far the column is towards the next.
+    y_fractions: Floats  # (block_rows): how far down its cell each row is.
+    depths: Floats  # (block_rows, LANES): each pixel's place along the bins.
+    patches: Floats  # (bins, PATCH_VECTORS, terms, LANES): a `Patch` for each gap that is spanned.
 
 
 class GridRow(NamedTuple):

@@ -43,6 +43,8 @@ from kernels_cpu.simd import (
     where_less,
 )
 
+_ALL_BITS = -1
+
 
 class Block(NamedTuple):
     """Pixels that are splatted together: several narrow cells side by side, or part of one."""
@@ -156,12 +158,22 @@ def _splat_block(
             sums, counts = uniform(0), broadcast(0, int32, LANES)
             for y in range(block.rows):
                 keep_rolled()
-                in_bin = where_equal(load(scratch.bins + y * LANES), z, -1, 0)
-                sums += bitcast(bitcast(load(values + y * job.row_pitch), int32) & in_bin, float32)
-                counts -= in_bin
+                in_bin = where_equal(load(scratch.bins + y * LANES), z, _ALL_BITS, 0)
+                sums += _masked(load(values + y * job.row_pitch), in_bin)
+                counts -= in_bin  # Each pixel of the bin takes off -1.
             _add_to_nodes(job, scratch, block, sums, counts_plane + (1 + channel) * grid.nodes)
             if channel == 0:
                 _add_to_nodes(job, scratch, block, convert(counts, float32), counts_plane)
+
+
+@inline
+def _masked(values: Vector, mask: Vector) -> Vector:
+    """The values where the mask has all its bits, and zero where it has none.
+
+    `where_equal` cannot choose floats by comparing integers, and a product with 0 would let in the
+    NaN of a pixel in another bin.
+    """
+    return bitcast(bitcast(values, int32) & mask, float32)
 
 
 @inline

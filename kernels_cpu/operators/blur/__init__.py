@@ -54,7 +54,9 @@ class Job(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    ring: Floats  # Or sums of any type that is no wider.
+    # (2, _PITCH) sums along x, of any type that is no wider than a float. A row has a strip with a
+    # vector of room at each end, from _EDGE_SLOTS on a strip of single elements, and then padding.
+    ring: Floats
 
 
 class Window(NamedTuple):

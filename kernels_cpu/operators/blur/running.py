@@ -71,9 +71,13 @@ class Job(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    columns: Ints  # Zeros for the first windows to subtract, and then a line of column sums.
-    sources: Ints
-    tail: Ints  # The last vector of a row, which might not fit into the result.
+    """A `line` is (strip + size) × channels, padded."""
+
+    # (3 × LANES + line + _SPAN): zeros for the first windows to subtract, the column sums, and room
+    # for the last windows' loads.
+    columns: Ints
+    sources: Ints  # (line): for each element outside the image, the one that stands for it.
+    tail: Ints  # (_SPAN) pixels: the last vector of a row, which might not fit into the result.
 
 
 class _Row(NamedTuple):

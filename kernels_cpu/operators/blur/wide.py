@@ -64,14 +64,16 @@ class Job(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    pixels: Floats  # One row, on its way in or out.
-    sources: Ints
-    # These hold float32, int32 or float64 sums, and are sized to suit.
-    counted: Floats  # What `Job.down` leaves out.
-    endings: Floats  # For each row of a block, the sum from there to the block's end.
-    beginning: Floats  # The sum of the next block's rows so far.
-    runs: Floats
-    windows: Floats
+    """A `line` is (strip + size) × channels, padded. `pitch` is only rounded up to a vector."""
+
+    pixels: Floats  # (line): one row, on its way in or out.
+    sources: Ints  # (line): for each element outside the image, the one that stands for it.
+    # These hold float32, int32 or float64 sums. Their shapes count sums, not floats.
+    counted: Floats  # (line): what `Job.down` leaves out.
+    endings: Floats  # (rows of a block + 1, pitch): the sum from each row to the block's end.
+    beginning: Floats  # (line): the sum of the next block's rows so far.
+    runs: Floats  # (line): a row of column sums, which then double in length.
+    windows: Floats  # (line): the sums of whole windows.
 
 
 def box_blur(image: np.ndarray, out: np.ndarray, size: int, mode: int) -> None:

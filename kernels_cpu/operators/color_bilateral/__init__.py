@@ -3,10 +3,10 @@
 Threads take bands of rows, in strips. For the exact filter the ring holds rows of pixels. For the
 constant-time form it holds five rows of cells, each as a list of its bins.
 
-    color_bilateral_layout    the records, and the reading of a row
-    color_bilateral_splat     a row of cells into bins
-    color_bilateral_pairs     the inner loop for small discs, where two pixels share each weight
-    color_bilateral_average   the inner loop for everything else
+    layout.py    the records, and the reading of a row
+    splat.py     a row of cells into bins
+    pairs.py     the inner loop for small discs, where two pixels share each weight
+    average.py   the inner loop for everything else
 
 In both inner loops the lanes hold pixels, and two constants say what is compiled. `colours` is the
 number of the guide's channels, or 0 for a loop over any number. `group` is how many channels are
@@ -15,7 +15,7 @@ summed together.
 
 import math
 from functools import cache, lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import int64
@@ -60,6 +60,21 @@ _NEIGHBOURS_PER_PIXEL_OF_WORK, _USUAL_BINS = 8, 100  # These say how soon thread
 _USUAL_CHANNELS = ((1, 1), (3, 1), (3, 3), (4, 4))
 
 
+class _Ring(NamedTuple):
+    """The sizes in which the exact filter and the constant-time form differ. See `Scratch`."""
+
+    strip: int
+    pitch: int
+    rows: int
+    row_pitch: int
+    listed: int
+    influences: int
+    neighbours: int  # How many a pixel usually has.
+    band: int  # Rows. At a band's edges, bins and pairs are found twice.
+    margin: int = 0
+    across: int = 0
+
+
 def run(settings: ColorBilateral, call: Call[np.ndarray]) -> int:
     image = reading(call.image)
     guide = reading(call.companion) if call.companion else image
@@ -79,66 +94,18 @@ def _plan(
     cell, radius = settings.cell, settings.radius
     values = COLOUR + colours * guided
     terms = values + channels
-    planes = terms + LARGEST_GROUP  # The last group of channels, or of sums, may run past the end.
     in_pairs = not (cell or weighted) and radius <= pairs.LARGEST_RADIUS
     if cell:
-        strip = strip_width(width, _STRIP_CELLS * cell)
-        across = min(strip // cell + 2 + 2 * REACH, -(-width // cell))
-        margin, pitch = 0, padded(min(across * cell, width))
-        ring_rows, ring_pitch = _ACROSS, across * MOST_BINS * (terms + BIN_EXTRAS) + LANES
-        reach, neighbours = REACH * cell, _USUAL_BINS
-        listed = _ACROSS * across * MOST_BINS
-        influences = (_ACROSS * (_ACROSS + LANES // cell + 1) * MOST_BINS + 1) * LANES
+        ring = _ring_of_cells(cell, width, terms)
     else:
-        across, ring_rows = 0, min(2 * radius + 1, height)
-        weight_rows = pairs.count_weight_rows(radius) if in_pairs else 0
-        fitting = _RING_FLOATS // (ring_rows * terms + weight_rows)
-        strip = strip_width(width, min(max(fitting, _NARROWEST_STRIP), _WIDEST_STRIP))
-        margin = round_up(min(radius, width - 1), LANES)
-        pitch = padded(strip + 2 * margin + (pairs.VECTORS_AT_ONCE - 2) * LANES)
-        ring_pitch = terms * pitch
-        reach, neighbours = radius, ring_rows * min(2 * radius + 1, width)
-        listed = min(2 * radius + 1, 2 * height - 1) * min(2 * radius + 1, 2 * width - 1)
-        influences = weight_rows * pitch if in_pairs else (listed + 1) * LANES
-    bins_pitch = pitch if cell else 0
-    scratch = Scratch(
-        ring=ring_rows * ring_pitch + LARGEST_GROUP * pitch,
-        weights=pitch,
-        result=(channels + LARGEST_GROUP) * pitch,
-        chords=radius + 1,
-        places=0 if cell else listed,
-        nearness=listed,
-        influences=influences,
-        weight_places=listed if in_pairs else 0,
-        profile=_ACROSS * cell + 2 * LANES,
-        bins=(listed + 1) * (terms + BIN_EXTRAS) + LANES if cell else 0,
-        column_starts=across + 1,
-        firsts=bins_pitch // LANES,
-        stops=bins_pitch // LANES,
-        row=planes * bins_pitch,
-        starts=_ACROSS * (across + 1),
-        axes=(1 + colours) * bins_pitch,
-        lowest=(1 + colours) * bins_pitch,
-        highest=(1 + colours) * bins_pitch,
-        cuts=CUT_PLANES * bins_pitch,
-        chosen=bins_pitch,
-        addends=QUAD * bins_pitch,
-        sums=across * MOST_BINS * sums_per_bin.py_func(terms),
-    )
-    work = 1 + neighbours // _NEIGHBOURS_PER_PIXEL_OF_WORK
-    # At a band's edges, bins and pairs are found twice. The general loop only reads twice.
-    band = _BAND_REACHES * (max(reach, 1) if cell or in_pairs else 1)
-    stage = Stage(height, width, strip, band=band, pixels_per_item=work)
-    constants = (
-        (colours, channels) if (colours, channels) in _USUAL_CHANNELS else (0, LARGEST_GROUP)
-    )
-    plan = Plan(_filter_tile, (), images, scratch, stage, on_unit_scale=True)
+        ring = _ring_of_pixels(radius, height, width, terms, in_pairs)
+    scratch = _scratch(settings, ring, channels, colours, terms, in_pairs)
+    work = 1 + ring.neighbours // _NEIGHBOURS_PER_PIXEL_OF_WORK
+    stage = Stage(height, width, ring.strip, band=ring.band, pixels_per_item=work)
     spatial_falloff, colour_falloff = settings.falloffs(colours)
     make_job = partial(
         Job,
-        averager=_compiled(pairs, *constants)
-        if in_pairs
-        else _compiled(general, *constants, int(cell > 0)),
+        averager=_averager(colours, channels, in_pairs, by_bins=cell > 0),
         splatter=splatter() if cell else 0,
         guided=guided,
         weighted=weighted,
@@ -149,13 +116,87 @@ def _plan(
         cell=cell,
         values=values,
         terms=terms,
-        margin=margin,
-        pitch=pitch,
-        ring_rows=ring_rows,
-        ring_pitch=ring_pitch,
-        starts_pitch=across + 1,
+        margin=ring.margin,
+        pitch=ring.pitch,
+        ring_rows=ring.rows,
+        ring_pitch=ring.row_pitch,
+        starts_pitch=ring.across + 1,
     )
-    return plan, make_job
+    return Plan(_filter_tile, (), images, scratch, stage, on_unit_scale=True), make_job
+
+
+def _ring_of_pixels(radius: int, height: int, width: int, terms: int, in_pairs: bool) -> _Ring:
+    side = 2 * radius + 1
+    rows, listed = min(side, height), min(side, 2 * height - 1) * min(side, 2 * width - 1)
+    weight_rows = pairs.count_weight_rows(radius) if in_pairs else 0
+    fitting = _RING_FLOATS // (rows * terms + weight_rows)
+    strip = strip_width(width, min(max(fitting, _NARROWEST_STRIP), _WIDEST_STRIP))
+    margin = round_up(min(radius, width - 1), LANES)
+    pitch = padded(strip + 2 * margin + (pairs.VECTORS_AT_ONCE - 2) * LANES)
+    return _Ring(
+        strip=strip,
+        pitch=pitch,
+        rows=rows,
+        row_pitch=terms * pitch,
+        listed=listed,
+        influences=weight_rows * pitch if in_pairs else (listed + 1) * LANES,
+        neighbours=rows * min(side, width),
+        band=_BAND_REACHES * (max(radius, 1) if in_pairs else 1),  # Else rows are only read twice.
+        margin=margin,
+    )
+
+
+def _ring_of_cells(cell: int, width: int, terms: int) -> _Ring:
+    strip = strip_width(width, _STRIP_CELLS * cell)
+    across = min(strip // cell + 2 + 2 * REACH, -(-width // cell))
+    return _Ring(
+        strip=strip,
+        pitch=padded(min(across * cell, width)),
+        rows=_ACROSS,
+        row_pitch=across * MOST_BINS * (terms + BIN_EXTRAS) + LANES,
+        listed=_ACROSS * across * MOST_BINS,
+        influences=(_ACROSS * (_ACROSS + LANES // cell + 1) * MOST_BINS + 1) * LANES,
+        neighbours=_USUAL_BINS,
+        band=_BAND_REACHES * REACH * cell,
+        across=across,
+    )
+
+
+def _scratch(
+    settings: ColorBilateral, ring: _Ring, channels: int, colours: int, terms: int, in_pairs: bool
+) -> Scratch:
+    cell, pitch, listed = settings.cell, ring.pitch, ring.listed
+    bins_pitch = pitch if cell else 0  # The exact filter needs none of the planes for bins.
+    return Scratch(
+        ring=ring.rows * ring.row_pitch + LARGEST_GROUP * pitch,
+        weights=pitch,
+        result=(channels + LARGEST_GROUP) * pitch,
+        chords=settings.radius + 1,
+        places=0 if cell else listed,
+        nearness=listed,
+        influences=ring.influences,
+        weight_places=listed if in_pairs else 0,
+        profile=_ACROSS * cell + 2 * LANES,
+        bins=(listed + 1) * (terms + BIN_EXTRAS) + LANES if cell else 0,
+        column_starts=ring.across + 1,
+        firsts=bins_pitch // LANES,
+        stops=bins_pitch // LANES,
+        row=(terms + LARGEST_GROUP) * bins_pitch,
+        starts=_ACROSS * (ring.across + 1),
+        axes=(1 + colours) * bins_pitch,
+        lowest=(1 + colours) * bins_pitch,
+        highest=(1 + colours) * bins_pitch,
+        cuts=CUT_PLANES * bins_pitch,
+        chosen=bins_pitch,
+        addends=QUAD * bins_pitch,
+        sums=ring.across * MOST_BINS * sums_per_bin.py_func(terms),
+    )
+
+
+def _averager(colours: int, channels: int, in_pairs: bool, by_bins: bool) -> int:
+    """The address of the inner loop that suits a call."""
+    counts = (colours, channels) if (colours, channels) in _USUAL_CHANNELS else (0, LARGEST_GROUP)
+    return _compiled(pairs, *counts) if in_pairs else _compiled(general, *counts, int(by_bins))
 
 
 @cache

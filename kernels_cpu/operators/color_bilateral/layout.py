@@ -65,30 +65,40 @@ class Job(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    ring: Floats  # The neighbours: rows of pixels, or rows of cells as lists of their bins.
-    weights: Floats
-    result: Floats
-    chords: Ints  # How far the disc reaches to each side, by the distance from its middle row.
+    """`pitch` is a padded row: of a strip and its margins, or of the cells that a strip reaches.
+
+    Those cells are `across` in number, and a pixel has at most `listed` neighbours. A bin's `size`
+    is terms + BIN_EXTRAS.
+    """
+
+    # (ring_rows, ring_pitch), and LARGEST_GROUP spare planes for the last group of channels. A row
+    # is (terms, pitch) for pixels, or (across × MOST_BINS, size) and a spare vector for cells.
+    ring: Floats
+    weights: Floats  # (pitch)
+    result: Floats  # (channels + LARGEST_GROUP, pitch), as the last group may run past the end.
+    chords: Ints  # (radius + 1): how far the disc reaches to each side, from its middle row down.
     # The neighbours of one row of pixels.
-    places: Ints  # For the exact filter, where each is in the ring.
-    nearness: Floats  # The part of its exponent that is the same for all pixels.
-    influences: Floats  # Their weights, for one vector of pixels. For pairs, the rings of weights.
-    weight_places: Ints  # For pairs, where in those rings each neighbour's weights are.
+    places: Ints  # (listed): for the exact filter, where each is in the ring.
+    nearness: Floats  # (listed): the part of its exponent that is the same for all pixels.
+    # (neighbours that one vector of pixels reaches + 1, LANES): their weights. For pairs, this is
+    # (count_weight_rows, pitch): the rings of weights.
+    influences: Floats
+    weight_places: Ints  # (listed): for pairs, where in those rings each neighbour's weights are.
     # The rest is for bins.
-    profile: Floats  # The job's, between two vectors of NOTHING.
-    bins: Floats  # The list of neighbours: the ring's bins, from left to right.
-    column_starts: Ints  # Where in the list each column of cells starts.
-    firsts: Ints  # For each vector of pixels, the run of the list that it reaches.
-    stops: Ints
-    row: Floats  # The pixels that are being splatted or averaged.
-    starts: Ints  # For each row of the ring, where each cell's bins start.
-    axes: Floats  # Planes of brightness, and of each channel's hue.
-    lowest: Floats  # The least of those in each column of a row of cells,
-    highest: Floats  # and the most.
-    cuts: Floats  # Planes that say how each column's cell is cut into bins.
-    chosen: Ints  # Where in the sums each pixel's bin is.
-    addends: Doubles
-    sums: Doubles
+    profile: Floats  # (LANES + 5 × cell + LANES): the job's, between two vectors of NOTHING.
+    bins: Floats  # (listed + 1, size) and a spare vector: the ring's bins, from left to right.
+    column_starts: Ints  # (across + 1): where in that list each column of cells starts.
+    firsts: Ints  # (pitch / LANES): where the run of the list starts that a vector reaches,
+    stops: Ints  # (pitch / LANES): and where it stops.
+    row: Floats  # (terms + LARGEST_GROUP, pitch): the pixels that are being splatted or averaged.
+    starts: Ints  # (ring_rows, across + 1): where each cell's bins start in its row of the ring.
+    axes: Floats  # (1 + colours, pitch): brightness, and each channel's hue.
+    lowest: Floats  # (1 + colours, pitch): the least of those in each column of a row of cells,
+    highest: Floats  # (1 + colours, pitch): and the most.
+    cuts: Floats  # (CUT_PLANES, pitch): how each column's cell is cut into bins.
+    chosen: Ints  # (pitch): where in the sums each pixel's bin is.
+    addends: Doubles  # (pitch, QUAD): what each pixel adds to one quad of those.
+    sums: Doubles  # (across × MOST_BINS, sums_per_bin)
 
 
 @routine

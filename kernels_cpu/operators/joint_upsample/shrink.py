@@ -55,19 +55,26 @@ class Job(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    ring: Floats
-    rows: Ints  # Where in the ring the rows under the far tent are.
-    guide: Floats
-    result: Floats
-    before: Ints  # For each large column, the small one before its centre,
-    fractions: Floats  # and how far it is to the next.
-    shares: Floats
+    """`small_pitch` is the padded count of small columns that a strip reaches.
+
+    `pitch` is padded too, and holds the strip or all the large columns under those.
+    """
+
+    ring: Floats  # (2 × radius, planes, small_pitch): rows of small pixels.
+    rows: Ints  # (2 × FAR): where in the ring the rows under the far tent are.
+    guide: Floats  # (colours, pitch)
+    result: Floats  # (channels, pitch)
+    before: Ints  # (pitch): for each large column, the small one before its centre,
+    fractions: Floats  # (pitch): and how far it is to the next.
+    shares: Floats  # (near + far neighbours, LANES): their weights, for one vector of pixels.
     # For shrinking.
-    starts: Ints  # For each small column, the guide's columns under it.
-    stops: Ints
-    columns: Floats  # Planes of sums down those: of the squared colour, and of each channel.
-    quads: Floats  # Four of those planes, interleaved.
-    sums: Doubles  # For each four planes, their sums under each small pixel.
+    starts: Ints  # (small_pitch): where the guide's columns under each small one start,
+    stops: Ints  # (small_pitch): and where they stop.
+    # (1 + colours, pitch), and spare planes to fill the last quad: sums down those columns, of the
+    # squared colour and of each channel.
+    columns: Floats
+    quads: Floats  # (pitch, QUAD): four of those planes, interleaved.
+    sums: Doubles  # (quads of planes, small_pitch, QUAD): their sums under each small pixel.
 
 
 @inline

@@ -58,18 +58,24 @@ class Job(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    pyramids: Floats  # The stored levels of all the images. Threads share them.
-    colour_ring: Floats
-    grey_ring: Floats
-    offset_ring: Ints
-    half_ring: Floats
-    carried_stacks: Floats  # What the rows of level 1 so far give to the next row of level 2.
-    made_stacks: Floats  # Two vectors' worth of stacks, on their way into planes.
-    line: Floats  # A row that has been downsampled along y, but not yet along x.
-    zeros: Floats  # Stands for the level above the last.
-    spans: Ints  # For each block of a pair of rows, the lowest and highest gap that it needs.
-    outputs: Floats  # A pair of collapsed rows.
-    places: Ints  # Where each pixel of a row is in `Job.lines`.
+    """`pitch` is a strip and two blocks of margin, padded. `half_pitch` is half of both, padded."""
+
+    # (images, pyramid_size), and two spare blocks: the stored levels, which threads share. Each is
+    # (rows, planes, `Level.pitch`).
+    pyramids: Floats
+    colour_ring: Floats  # (PIXEL_RING, channels, pitch)
+    grey_ring: Floats  # (PIXEL_RING, pitch)
+    offset_ring: Ints  # (PIXEL_RING, pitch)
+    half_ring: Floats  # (HALF_RING, planes, half_pitch)
+    # (groups of intensities, strip / 4, GROUP): what the rows of level 1 so far give to the next
+    # row of level 2. It needs no padding, as strip / 4 is a whole number of vectors.
+    carried_stacks: Floats
+    made_stacks: Floats  # (2, LANES, GROUP): stacks on their way into planes.
+    line: Floats  # (pitch): a row that has been downsampled along y, but not yet along x.
+    zeros: Floats  # (half_pitch): stands for the level above the last.
+    spans: Ints  # (blocks in a pitch, 2): the lowest and highest gap that each block needs.
+    outputs: Floats  # (2, pitch): a pair of collapsed rows.
+    places: Ints  # (pitch): where each pixel of a row is in `Job.lines`.
 
 
 class Row(NamedTuple):

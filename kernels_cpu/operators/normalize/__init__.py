@@ -59,6 +59,8 @@ class Job(NamedTuple):
 
 
 class Scratch(NamedTuple):
+    # (4 channels, _PITCH), which is a padded strip. `_interleaved` keeps its means and gains here
+    # instead, as (2, 4, LANES).
     planes: Floats
 
 

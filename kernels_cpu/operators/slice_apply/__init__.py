@@ -1,8 +1,8 @@
-"""The differentiable slice. `layout.py` explains the words; the gradients have a module.
+"""The differentiable slice. `layout.py` explains the words; `gradients.py` goes backwards.
 
 The first stage repacks the grid, so that each node's maps lie together. In the second, threads take
 strips. For each row of a patch, its nodes are interpolated along y, and the maps are then applied
-as `affine` describes.
+as `rows/affine.py` describes.
 """
 
 import numpy as np

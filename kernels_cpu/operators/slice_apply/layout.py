@@ -95,25 +95,28 @@ class Job(NamedTuple):
 
 
 class Scratch(NamedTuple):
+    """`pitch` is the padded width of a strip."""
+
+    # Threads share these two. Each ends in padding.
     nodes: Floats  # (images, rows, columns, node_size)
     sums: Floats  # (images, pieces of rows, pieces of columns, node_size × CORNERS)
-    # The planes of a block: (rows, channels, pitch).
-    pixels: Floats
-    upstream: Floats
-    depths: Floats  # Each pixel's place among the bins.
-    results: Floats  # The planes of one row.
-    x_fractions: Floats
-    y_fractions: Floats
-    # For each vector of a row, and for each piece: the bins that it spans in this block.
-    lowest: Ints
-    highest: Ints
-    piece_lowest: Ints
-    piece_highest: Ints
-    left: Floats  # A patch's two nodes, interpolated to one row.
-    right: Floats
-    terms: Floats  # (TERMS, STRIP_NODES) on their way into the nodes or out of them,
-    quads: Floats  # and the same transposed.
-    totals: Floats  # A patch's sums, still with a lane for each column.
+    # A block of pixels.
+    pixels: Floats  # (BLOCK_ROWS, padded_inputs, pitch)
+    upstream: Floats  # (BLOCK_ROWS, padded_outputs, pitch)
+    depths: Floats  # (BLOCK_ROWS, pitch): each pixel's place among the bins.
+    results: Floats  # (the more of padded inputs and outputs + 1, pitch): one row.
+    x_fractions: Floats  # (pitch)
+    y_fractions: Floats  # (BLOCK_ROWS)
+    # The bins that are spanned in this block: by each vector of a row, and by each piece.
+    lowest: Ints  # (pitch), as narrow pieces may give each pixel a vector of its own.
+    highest: Ints  # (pitch)
+    piece_lowest: Ints  # (strip_pieces)
+    piece_highest: Ints  # (strip_pieces)
+    left: Floats  # (node_size), padded: a patch's left nodes, interpolated to one row,
+    right: Floats  # (node_size), padded: and its right ones.
+    terms: Floats  # (TERMS, STRIP_NODES): on their way into the nodes or out of them.
+    quads: Floats  # (STRIP_NODES, TERMS): the same, transposed.
+    totals: Floats  # (CORNERS, TERMS, LANES): a patch's sums, still with a lane for each column.
 
 
 class Layout(NamedTuple):

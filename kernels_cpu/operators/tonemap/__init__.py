@@ -76,9 +76,11 @@ class Job(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    planes: Floats  # A row of pixels.
-    shown: Floats  # The luminance of its result, which may be above white.
-    lost: Floats  # How much of the brightest channel does not fit the display.
+    """_PITCH is a padded strip."""
+
+    planes: Floats  # (4 channels, _PITCH): a row of pixels.
+    shown: Floats  # (_PITCH): the luminance of its result, which may be above white.
+    lost: Floats  # (_PITCH): how much of the brightest channel does not fit the display.
 
 
 def run(settings: ToneMap, call: Call[np.ndarray]) -> int:

@@ -3,8 +3,8 @@
 A bin holds quads: the four rows of the Gram matrix, then a right-hand side for each output. Grey
 is fitted as (grey, 0, 0, 1), whose idle rows the regularization settles. In the splat, a warp's
 threads take the terms of one row of one cell, so they load the same pixels and their atomic
-additions fall on adjacent memory. `grid` blurs along x and y. Then one thread for each bin blurs
-along z, factorises, and solves, all in registers.
+additions fall on adjacent memory. `device/grid.py` blurs along x and y. Then one thread for each
+bin blurs along z, factorises, and solves, all in registers.
 """
 
 import math

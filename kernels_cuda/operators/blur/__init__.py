@@ -9,7 +9,7 @@ Threads run along a row's elements, channels and all, so that a warp reads adjac
 - slide_vector: the same with a run of elements for each thread, loaded and stored as one. It needs
   packed and aligned rows of at most four channels, and otherwise gives way to slide.
 
-All values are raw (see `elements`), so integers are summed as integers.
+All values are raw (see `device/elements.py`), so integers are summed as integers.
 """
 
 from typing import NamedTuple
