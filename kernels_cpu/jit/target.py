@@ -12,7 +12,7 @@ from llvmlite import binding
 
 _AVX2 = {"avx", "avx2", "bmi2", "f16c", "fma"}
 # LLVM's names for the levels of x86-64, best first, and the features that tell them apart.
-X86_LEVELS: dict[str, set[str]] = {
+_X86_LEVELS: dict[str, set[str]] = {
     "x86-64-v4": _AVX2 | {"avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"},
     "x86-64-v3": _AVX2,
     "x86-64-v2": {"popcnt", "sse4.2"},
@@ -31,10 +31,10 @@ def _level() -> str:
     features = {each[1:] for each in listed.split(",") if each.startswith("+")}
     if not numba.config.ENABLE_AVX:
         features.discard("avx")
-    return next(level for level, needed in X86_LEVELS.items() if needed <= features)
+    return next(level for level, needed in _X86_LEVELS.items() if needed <= features)
 
 
-LEVEL = _level()
+LEVEL = os.environ.get("_LUMAGRID_LEVEL") or _level()  # The build of a release sets the variable.
 HAS_WIDE_PERMUTE = LEVEL == "x86-64-v4"  # Any lanes of two registers, in one instruction.
 HAS_PERMUTE = HAS_WIDE_PERMUTE or LEVEL == "x86-64-v3"
 HAS_HALF = HAS_PERMUTE or _MACHINE in ("aarch64", "arm64")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib import resources
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import click
 import numpy as np
@@ -14,7 +14,6 @@ import lumagrid as lg
 from lumagrid._cli.messages import examples
 from lumagrid._editing.showing import preview, side_by_side
 from lumagrid._files.pixels import as_type
-from lumagrid._loading import load
 
 _SHRINK = 8
 _NOISE = 0.05  # Its standard deviation, as a fraction of the range.
@@ -46,7 +45,7 @@ def demo(out: Path) -> None:
     height, width, _ = photo.pixels.shape
     click.echo(f"Dandelions by Clemens Engelhardt (CC0), {width}×{height}, 8-bit RGB")
     for act in _acts(photo.pixels):
-        result = _first_run(act)
+        result = act.run(backend="cpu")
         seconds = min(_time(act) for _ in range(_TIMED_RUNS))
         distance = _distance(result, act.run(backend="reference"))
         before = photo.pixels if act.before is None else act.before
@@ -92,25 +91,6 @@ def _evening(small: np.ndarray) -> np.ndarray:
 def _two_sigmas(normalized: np.ndarray) -> np.ndarray:
     """Two standard deviations below the mean as black, and two above it as white."""
     return normalized[..., :3] / 4 + 0.5
-
-
-def _first_run(act: _Act) -> np.ndarray:
-    """Run once, and say so if Numba has to compile."""
-    events = load("numba.core.event")
-
-    class Announcer(events.Listener):  # type: ignore[name-defined]
-        announced = False
-
-        def on_start(self, event: Any) -> None:
-            if not self.announced:
-                self.announced = True
-                click.echo(f"{act.name:17}compiling for this CPU; later runs use the cache")
-
-        def on_end(self, event: Any) -> None:
-            """Numba requires this method, but only the start is news."""
-
-    with events.install_listener("numba:compile", Announcer()):
-        return act.run(backend="cpu")
 
 
 def _time(act: _Act) -> float:

@@ -7,18 +7,18 @@ import click
 import numpy as np
 
 import lumagrid as lg
-from lumagrid._files.pixels import as_type
+from lumagrid import _warmup
+from lumagrid._cli.messages import examples
 from lumagrid._loading import load
-from refimpl.backend import TYPE_RANGES
 
 _LIBRARIES = ("NumPy", "Numba", "Pillow", "tifffile", "imagecodecs", "OpenImageIO", "pillow-heif")
-_TINY = 24
-_MEGAPIXEL = (1024, 1024, 3)  # Smaller images are not worth threads, and never reach the driver.
 
 
-@click.command()
+@click.command(epilog=examples("info"))
 def info() -> None:
-    """Show the back ends, vector width, threads and cache folder."""
+    """Show the back ends, vector width, threads, cache folder, and which kernels are ready."""
+    ready = [name for name in sorted(_warmup.JOBS) if _warmup.is_ready(name)]
+    waiting = sorted(_warmup.JOBS.keys() - ready)
     facts = {
         "lumagrid": lg.__version__,
         "python": platform.python_version(),
@@ -27,6 +27,8 @@ def info() -> None:
         "back end reference": "available",
         "back end cuda": _cuda_status(),
         **load("kernels_cpu.runtime.plans").describe(),
+        "kernels ready": ", ".join(ready) or "none",
+        "kernels to compile": ", ".join(waiting) or "none",
     }
     width = max(map(len, facts))
     for name, fact in facts.items():
@@ -48,44 +50,12 @@ def _cuda_status() -> str:
     return "available"
 
 
-@click.command()
+@click.command(epilog=examples("warmup"))
 def warmup() -> None:
-    """Compile the CPU kernels ahead of time, as for a container image."""
-    for dtype in sorted(TYPE_RANGES, key=lambda each: each.num):
-        click.echo(f"Compiling for {dtype}")
-        for channels in range(1, 5):
-            _call_everything(_noise((_TINY, _TINY, channels), dtype))
-    click.echo("Compiling for threads")
-    _call_everything(_noise(_MEGAPIXEL, np.dtype(np.uint8)))
+    """Compile the rarer CPU kernels ahead of time, on every core, as for a container image."""
+    if load("kernels_cpu.jit.cache").writable_folder() is None:
+        raise click.ClickException("no folder for the kernels is writable: set NUMBA_CACHE_DIR")
+    click.echo("Compiling")
+    for done, name in enumerate(_warmup.compile_kernels(everything=True), 1):
+        click.echo(f"{done:2}/{len(_warmup.JOBS)}  {name}")
     click.echo("Ready")
-
-
-def _noise(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    return as_type(np.random.default_rng(0).random(shape), dtype)
-
-
-def _call_everything(image: np.ndarray) -> None:
-    channels = image.shape[2]
-    for size in (3, 5, 129, 2903):  # Each range of sizes has its own type of sum.
-        lg.box_blur(image, size)
-    if image.dtype == np.uint16:
-        lg.box_blur(image, 3, arithmetic="halide")
-    lg.bilateral_filter(image)
-    for sigma in (1, 8):  # Small windows are exact, and large ones have a form of their own.
-        for weights in (None, np.ones(image.shape[:2], np.float32)):
-            lg.color_bilateral(image, sigma, weights=weights)
-    lg.local_laplacian(image)
-    lg.adjust(image, shadows=0.5)
-    lg.tone_map(image)
-    small = image[:_TINY, :_TINY].copy()
-    for other in range(1, 5):
-        companion = _noise((_TINY, _TINY, other), image.dtype)
-        lg.bilateral_filter(small, guide=companion)
-        lg.color_bilateral(small, 1, guide=companion)
-        lg.color_bilateral(small, 8, guide=companion)
-        lg.joint_upsample(companion[::2, ::2], small)
-        lg.bgu_upsample(small, companion, image)
-    if channels == 3:
-        for outputs in (3, 4):
-            lg.normalize(image, channels=outputs)
-            lg.normalize(np.moveaxis(image, -1, 0).copy(), channels=outputs, channel_axis=0)
