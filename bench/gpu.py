@@ -25,9 +25,8 @@ PYTEST += ["-m", "not huge"]  # Plain pytest leaves out the CUDA tests.
 # Named one by one, as other test files import packages that have nothing to do with the GPU.
 SHARED_TESTS = [
     "tests/operators/test_oracles.py",
-    "tests/operators/test_numerics.py",
     "tests/operators/test_routes.py",
-    "tests/operators/bgu/test_model.py",
+    *[f"tests/operators/{name}" for name in ("bgu", "bilateral", "blur", "laplacian", "normalize")],
     "tests/api/test_arguments.py",
 ]
 SANITIZED_TEST = "tests/cuda/test_schedules.py::test_every_kernel[forwards]"

@@ -18,3 +18,8 @@ def assert_close(result, expected, tolerance):
         step = np.abs(wanted) * max(np.finfo(result.dtype).eps, np.finfo(np.float32).eps)
     excess = np.abs(actual - wanted) - step
     assert (excess <= allowed).all(), f"off by {excess.max():.3g}, and {allowed:.3g} is allowed"
+
+
+def errors(result, expected):
+    assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
+    return np.abs(result.astype(np.float64) - expected)

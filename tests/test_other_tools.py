@@ -1,6 +1,6 @@
 """The recipes of docs/other-tools.md, against the tools that they name.
 
-`test_references` has those for Halide, from its recorded outputs.
+Each operator's own tests have those for Halide, from its recorded outputs.
 """
 
 import re

@@ -33,4 +33,4 @@ def test_a_step_passes_only_if_it_ends_well_and_in_time(command, seconds, passed
 
 def test_it_names_tests_that_exist():
     files = [*gpu.SHARED_TESTS, gpu.SANITIZED_TEST.partition("::")[0]]
-    assert [name for name in files if not (gpu.ROOT / name).is_file()] == []
+    assert [name for name in files if not (gpu.ROOT / name).exists()] == []

@@ -70,7 +70,7 @@ def test_an_edge_of_equal_brightness_survives(sigma):
 def test_the_grid_lets_red_stain_a_grey_of_equal_luma():
     image = np.full((60, 90, 3), 95, np.uint8)
     image[:, :45] = 200, 50, 50
-    assert lg.bilateral_filter(image)[30, 46, 0] > 120
+    assert lg.bilateral_filter(image, backend="reference")[30, 46, 0] > 120
     assert lg.color_bilateral(image, 8)[30, 46, 0] == 97  # Red's true weight is a fiftieth.
 
 

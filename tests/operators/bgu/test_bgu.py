@@ -1,82 +1,17 @@
-"""The operators do what people come for."""
+"""What guided upsampling promises, beyond agreeing with its reference."""
+
+from functools import partial
 
 import numpy as np
 import pytest
+import scipy.linalg
 
 import lumagrid as lg
+import refimpl.bgu
 from bench import bgu_quality
 from bench.images import noise, photo
-
-
-def test_a_guide_lends_its_edges():
-    guide = np.repeat(np.uint8([[0, 255]] * 40), 32, axis=1)
-    clean = 0.45 + 0.1 * (guide > 0)
-    noisy = clean + np.random.default_rng(0).normal(0, 0.1, guide.shape)
-    columns = lg.bilateral_filter(noisy, guide=guide).mean(axis=0)
-    # The step is no larger than the noise, so the image alone could not have kept it.
-    assert columns[32] - columns[31] == pytest.approx(0.1, abs=0.02)
-    assert np.abs(columns - clean[0]).max() < 0.02
-
-
-def test_only_the_bin_is_clamped():
-    image = np.full((20, 20), 1.4, np.float32)
-    np.testing.assert_allclose(lg.bilateral_filter(image), 1.4, rtol=1e-6)
-
-
-def test_no_detail_and_a_straight_curve_change_nothing():
-    image = photo(50, 70, 3, "uint16")
-    np.testing.assert_array_equal(lg.local_laplacian(image, detail=0), image)
-    np.testing.assert_array_equal(lg.local_laplacian(image, curve=lambda value, _: value), image)
-
-
-def test_detail_scales_texture_and_grey_is_its_own_luminance():
-    grey = 0.5 + 0.02 * noise(64, 64, 1)
-    spreads = [lg.local_laplacian(grey, detail).std() / grey.std() for detail in (-0.5, 1)]
-    np.testing.assert_allclose(spreads, [0.65, 1.7], atol=0.15)
-    as_rgb = lg.local_laplacian(np.repeat(grey, 3, axis=2))
-    np.testing.assert_allclose(lg.local_laplacian(grey), as_rgb[..., :1], atol=1e-3)
-
-
-def test_paris_curve_has_the_published_form():
-    curve = lg.paris_curve(0.2, 0.5, 0.25)
-    differences = np.array([0.005, 0.05, -0.05, 0.2, 0.6])
-    np.testing.assert_allclose(curve(0.3 + differences, 0.3) - 0.3, [0.005, 0.1, -0.1, 0.2, 0.3])
-
-
-RAMP = np.linspace(0, 1, 1024, dtype=np.float32)[None]
-
-
-def slopes_of_a_ramp(curve, levels):
-    row = lg.local_laplacian(RAMP, curve=curve, intensity_levels=levels, clip=False)[0]
-    return ((row[8:] - row[:-8]) * 1023 / 8)[200:-200]
-
-
-@pytest.mark.parametrize("levels", [None, 2, 5, 12, 33, 256])
-@pytest.mark.parametrize(
-    "arguments",
-    [
-        (0.2, 0.5),
-        (0.2, 0.1),
-        (0.05, 0.25),
-        (0.4, 0.25),
-        (0.1, 4),
-        (0.3, 0.5, 0.2),
-        (0.1, 0.5, 3),
-        (1, 0.01),
-    ],
-    ids=str,
-)
-def test_paris_curve_draws_no_rings(arguments, levels):
-    slopes = slopes_of_a_ramp(lg.paris_curve(*arguments), levels)
-    assert 0.5 < slopes.min() <= slopes.max() < 1.6
-
-
-@pytest.mark.parametrize("arguments", [(0.2, 0.5), (0.05, 0.5), (0.1, 3), (0.3, 0.7, 0.5)], ids=str)
-def test_paris_curve_gets_enough_levels_to_keep_its_effect(arguments):
-    image, curve = photo(120, 160), lg.paris_curve(*arguments)
-    exact = lg.local_laplacian(image, curve=lambda v, level: curve(v, level), intensity_levels=256)
-    error = np.abs(lg.local_laplacian(image, curve=curve) - exact).mean()
-    assert error < 0.3 * np.abs(exact - image).mean()
+from bench.operators import SPEC_BGU
+from tests.closeness import errors
 
 
 def test_bgu_uses_the_true_ratio_of_each_axis():
@@ -138,3 +73,52 @@ def test_bgus_defaults_beat_the_alternatives_by_three_decibels():
     scores = [[bgu_quality.psnr(m, trial) for m in methods] for trial in bgu_quality.trials()]
     defaults, *others = np.mean(scores, axis=0)
     assert defaults >= max(others) + 3
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_axes_and_channels_are_not_swapped(backend, order):
+    image = np.asarray(photo(96, 160), order=order)
+    small = np.asarray(image[::4, ::4], order=order)
+    swapped = np.asarray(small[..., ::-1], order=order)
+    result = lg.bgu_upsample(small, swapped, image, backend=backend)
+    np.testing.assert_allclose(result, image[..., ::-1], atol=1e-4)
+
+
+def test_bgu_is_halides(backend, halide):
+    image = halide["photo"] / np.float32(255)
+    result = lg.bgu_upsample(halide["source"], halide["target"], image, **SPEC_BGU, backend=backend)
+    error = errors(result, halide["bgu"])
+    # Halide solves in float32, with a reciprocal that is good to 12 bits.
+    assert error.mean() < 3e-4
+    assert error.max() < 3e-2
+
+
+@pytest.mark.parametrize("spread", [1, 1e-3, 1e-6, 0], ids="spread={}".format)
+@pytest.mark.parametrize("size", [2, 4])
+def test_ldlt_is_scipys_cholesky(spread, size):
+    """Cells of nearly or exactly one colour are singular but for the regularization."""
+    random = np.random.default_rng(1)
+    pixels = random.random((50, 1, size)) + spread * random.normal(size=(50, 256, size))
+    matrices = pixels.mT @ pixels + 1e-6 * np.eye(size)
+    right = pixels.mT @ random.random((50, 256, 3))
+    for matrix, sides, ours in zip(
+        matrices, right, refimpl.bgu.solve_ldlt(matrices, right), strict=True
+    ):
+        theirs = scipy.linalg.cho_solve(scipy.linalg.cho_factor(matrix), sides)
+        bound = 10 * np.finfo(float).eps * np.linalg.cond(matrix) * np.abs(theirs).max()
+        assert np.abs(ours - theirs).max() <= bound
+
+
+def test_an_unusual_range_is_not_clamped(backend):
+    image = np.full((20, 20), -3, np.float32)
+    call = partial(lg.bgu_upsample, image, image, image, backend=backend)
+    with pytest.raises(ValueError, match="value_range"):
+        call()
+    np.testing.assert_allclose(call(value_range=(-5, 5), target_range=(-5, 5)), -3, atol=1e-5)
+
+
+@pytest.mark.parametrize("cell", [8, 50, 200])
+def test_large_flat_cells_stay_flat(backend, cell):
+    colour = np.full((60, 70, 3), (0.7, 0.3, 0.1), np.float32)
+    result = lg.bgu_upsample(colour, colour / 2, colour, cell_size=cell, backend=backend)
+    np.testing.assert_allclose(result, colour / 2, atol=1e-5)
