@@ -45,7 +45,7 @@ def writing(
 
 def in_place(array: np.ndarray) -> Image:
     """For kernels that reach the pixels themselves, with no converter."""
-    return Image(address(array), *_unconverted(array.shape, array.strides))
+    return Image(address(array), *array.strides, *array.shape[1:])
 
 
 def is_interleaved(array: np.ndarray) -> bool:
@@ -84,30 +84,12 @@ def write_row(
     call(images.converter, (images, row_address(images, index, y), left, count, planes, pitch))
 
 
-def _layout(shape: Shape, strides: Shape) -> Image:
-    return Image(
-        address=0,
-        image_stride=strides[0],
-        row_stride=strides[1],
-        pixel_stride=strides[2],
-        channel_stride=strides[3],
-        height=shape[1],
-        width=shape[2],
-        channels=shape[3],
-    )
-
-
-# The next three are cached to keep small calls quick.
-@lru_cache(maxsize=256)
-def _unconverted(shape: Shape, strides: Shape) -> Fields:
-    return _layout(shape, strides)[1:]
-
-
+# The next two are cached to keep small calls quick.
 @lru_cache(maxsize=256)
 def _input(
     dtype: np.dtype, shape: Shape, strides: Shape, colours: int, limits: Range, fault: int
 ) -> Fields:
-    return _layout(shape, strides)._replace(
+    return Image(0, *strides, *shape[1:])._replace(
         converter=reader(dtype.char, _group(dtype, shape, strides)),
         colours=colours,
         fault=0 if _cannot_leave(dtype, limits) else fault,
@@ -127,7 +109,7 @@ def _result(
     clip: bool,
     alpha_type: np.dtype,
 ) -> Fields:
-    return _layout(shape, strides)._replace(
+    return Image(0, *strides, *shape[1:])._replace(
         converter=writer(dtype.char, _group(dtype, shape, strides)),
         colours=colours,
         clip=clip and not _cannot_leave(dtype, limits),

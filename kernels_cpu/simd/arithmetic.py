@@ -35,14 +35,11 @@ def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = signature.return_type
-        operands = [
-            value
-            if kind == vector
-            else emit_broadcast(
-                builder, context.cast(builder, value, kind, vector.dtype), vector.lanes
-            )
-            for value, kind in zip(arguments, signature.args, strict=True)
-        ]
+        operands = list(arguments)
+        for index, kind in enumerate(signature.args):
+            if kind != vector:
+                number = context.cast(builder, operands[index], kind, vector.dtype)
+                operands[index] = emit_broadcast(builder, number, vector.lanes)
         return emit(builder, vector.dtype, *operands)
 
     return generate
@@ -152,10 +149,8 @@ def largest(_: Any, integers: Any) -> Any:
     """The largest of a vector's signed integers."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = arguments[0].type
-        return call_llvm(
-            builder, f"llvm.vector.reduce.smax.{suffix(kind)}", kind.element, *arguments
-        )
+        name = f"llvm.vector.reduce.smax.{suffix(arguments[0].type)}"
+        return call_llvm(builder, name, arguments[0].type.element, *arguments)
 
     return integers.dtype(integers), generate
 

@@ -86,9 +86,7 @@ def concatenate(builder: Any, parts: Sequence[Any]) -> Any:
 
 
 def emit_broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
-    single = builder.insert_element(
-        ir.Constant(ir.VectorType(scalar.type, 1), None), scalar, I32(0)
-    )
+    single = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, I32(0))
     return shuffle(builder, single, single, [0] * lanes)
 
 

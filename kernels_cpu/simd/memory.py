@@ -19,10 +19,8 @@ from kernels_cpu.simd.core import (
 
 
 def emit_load(builder: Any, address: Any, lanes: int, skip: int = 0) -> Any:
-    vector = ir.VectorType(address.type.pointee, lanes)
-    return builder.load(
-        builder.bitcast(builder.gep(address, [I32(skip)]), vector.as_pointer()), align=1
-    )
+    vectors = ir.VectorType(address.type.pointee, lanes).as_pointer()
+    return builder.load(builder.bitcast(builder.gep(address, [I32(skip)]), vectors), align=1)
 
 
 def emit_store(builder: Any, address: Any, value: Any) -> None:

@@ -1,6 +1,6 @@
 """Images as kernels see them: any type and any strides, read and written as float32.
 
-There are two ways in. `load_colour` and `store_colour` take one pixel. `read_pixels` and
+There are two ways in. `load`, `store` and `load_colour` take one pixel. `read_pixels` and
 `write_pixels` take a run of adjacent pixels with wide accesses, to and from registers, where each
 pixel has `SLOTS` places: its one or three colours, and alpha in the last.
 """
@@ -185,13 +185,6 @@ def load_colour(image: Image, pixel: Bytes) -> Vector:
 
 
 @device
-def store_colour(out: Image, pixel: Bytes, colour: Vector, clip: bool) -> None:
-    """The inverse of `load_colour`."""
-    for channel in unrolled(out.colours):
-        store(out, pixel, channel, from_unit(out, colour[channel], clip))
-
-
-@device
 def is_good(image: Image, value: float) -> bool:
     """Whether a colour, scaled to 0..1, is finite and not far out of range."""
     return magnitude(value - HALF) <= image.reach
@@ -279,7 +272,7 @@ def colour_at(image: Image, pixels: Floats, i: int) -> Vector:
 
 @device
 def set_colour(out: Image, pixels: Floats, i: int, colour: Vector, clip: bool) -> None:
-    """As `store_colour`, for pixel `i` of a run."""
+    """The inverse of `colour_at`."""
     for channel in unrolled(out.colours):
         pixels[i * SLOTS + channel] = from_unit(out, colour[channel], clip)
 

@@ -210,9 +210,8 @@ def _compiled(loop: Any, *constants: int) -> int:
 
     with forks.preparing:
         known_constants = compile_time(constants)
-        signature = int64(
-            reference(Job), reference(Scratch), *map(compiled_type, (Tile, int, Floats))
-        )
+        records = reference(Job), reference(Scratch), compiled_type(Tile)
+        signature = int64(*records, int64, compiled_type(Floats))
         return compile_callback(average, signature, average_row, *constants)
 
 
