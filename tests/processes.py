@@ -21,10 +21,10 @@ def start(code, cwd=ROOT, **environment):
     )
 
 
-def finish(process):
+def finish(process, patience=PATIENCE):
     """What the process printed, once it has succeeded."""
     try:
-        output, _ = process.communicate(timeout=PATIENCE)
+        output, _ = process.communicate(timeout=patience)
     finally:
         process.kill()
     assert process.returncode == 0, output

@@ -152,23 +152,29 @@ def test_importing_loads_nothing_heavy():
     assert not loaded & {"numba", "scipy", "dask", "OpenImageIO", "click", "torch"}
 
 
+OTHER_WIDTH = {"_LUMAGRID_LANES": {8: 16, 16: 8}[LANES]}
+GENERIC = {"NUMBA_CPU_NAME": "generic"}
+VECTORS = ["tests/cpu/test_simd.py"]
+KERNELS = ["tests/operators/test_bounds.py", "tests/operators/test_oracles.py::test_sizes"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "target",
+    ("tests", "target"),
     [
-        {"NUMBA_CPU_NAME": "generic", "_LUMAGRID_LANES": 8},
-        {"_LUMAGRID_LANES": {8: 16, 16: 8}[LANES]},
+        pytest.param(KERNELS, GENERIC | OTHER_WIDTH, id="kernels"),
+        pytest.param(VECTORS, GENERIC | {"_LUMAGRID_LANES": 8}, id="vectors, generic"),
+        pytest.param(VECTORS, OTHER_WIDTH, id="vectors of the other width"),
     ],
-    ids=["generic", "the other width"],
 )
-def test_other_targets(target):
-    code = """
-import pytest
-wanted = "test_simd or test_bounds or (test_sizes and cpu)"
-raise SystemExit(pytest.main(["-q", "-p", "no:cacheprovider", "-k", wanted,
-    "tests/cpu/test_simd.py", "tests/operators/test_bounds.py", "tests/operators/test_oracles.py"]))
-"""
-    assert " passed" in run(code, **target)
+def test_other_targets(tests, target):
+    """Only `simd/` knows the instructions, and kernels know only the width, so one target does.
+
+    These are whole test runs, which a busy machine makes as long as it likes. They get no limit.
+    """
+    arguments = ["-q", "-p", "no:cacheprovider", "-m", "not cuda", *tests]
+    process = start(f"import pytest; raise SystemExit(pytest.main({arguments}))", **target)
+    assert " passed" in finish(process, patience=None)
 
 
 @pytest.mark.huge

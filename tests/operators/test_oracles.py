@@ -25,24 +25,24 @@ EVERY_TYPE = [(name, dtype) for name, row in OPERATORS.items() for dtype in row.
 every_operator = pytest.mark.parametrize("name", OPERATORS)
 
 
-def compare(name, image, backend, layout="interleaved", **options):
+def compare(name, image, backend, *layouts, **options):
     operator = OPERATORS[name]
     expected = operator(image, backend="reference", **options)
-    assert_close(operator(image, layout, backend=backend, **options), expected, operator.tolerance)
+    for layout in layouts or ["interleaved"]:
+        result = operator(image, layout, backend=backend, **options)
+        assert_close(result, expected, operator.tolerance)
 
 
 @pytest.mark.parametrize(("name", "dtype"), EVERY_TYPE)
 def test_types_and_layouts(kernels, name, dtype):
     image = photo(37, 53, OPERATORS[name].example_channels(), dtype)
-    for layout in LAYOUTS:
-        compare(name, image, kernels, layout)
+    compare(name, image, kernels, *LAYOUTS)
 
 
 @pytest.mark.parametrize(("name", "dtype"), EVERY_TYPE)
 def test_channel_counts(kernels, name, dtype):
     for channels in OPERATORS[name].channels:
-        for layout in ("interleaved", "planar"):
-            compare(name, noise(19, 43, channels, dtype), kernels, layout)
+        compare(name, noise(19, 43, channels, dtype), kernels, "interleaved", "planar")
 
 
 @every_operator
