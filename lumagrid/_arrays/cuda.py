@@ -13,20 +13,21 @@ from lumagrid._arrays import dlpack, is_instance, is_tensor, on_device, tensors,
 from lumagrid._arrays.axes import Shape
 from lumagrid._arrays.host import Host
 from lumagrid._loading import load
-from refimpl.backend import TYPE_RANGES, BackendUnavailableError
+from refimpl.backend import TYPE_RANGES, BackendUnavailableError, Run
 
 if TYPE_CHECKING:
     from kernels_cuda.device.arrays import DeviceArray
     from kernels_cuda.runtime.driver import Stream
 
+_HOST = Host("cpu")  # It takes in what has to be uploaded.
 _numpy_type = lru_cache(maxsize=32)(np.dtype)
 
 
-class Device(Host):
-    """One call on a GPU: the one that holds the image, and in order on the image's stream."""
+class Device:
+    """The `Place` of one call: the GPU that holds the image, and the image's stream."""
 
     def __init__(self, image: Any) -> None:
-        self.backend, self._image = "cuda", image if on_device(image) else None
+        self._image = image if on_device(image) else None
         self._driver, self._arrays = _back_end()
         self._stream = self._stream_of(self._image)
         self._stream.is_current = self._stream.gpu.is_current()
@@ -34,20 +35,23 @@ class Device(Host):
         self._capsules: list[Any] = []  # What keeps the memory of DLPack's arrays.
         self._own: list[Any] = []  # Our memory and tables, which are told when the call is over.
 
+    def kernels(self, operator: str) -> Run[Any, Any]:
+        return load(f"kernels_cuda.operators.{operator}").run
+
     def take(self, name: str, array: Any) -> "DeviceArray":
         if type(array) is self._arrays.DeviceArray:  # An earlier step of this call made it.
             return array
         if array is self._image or on_device(array):
             return self._borrow(name, array)
         send = self._arrays.as_table if name == "model" else self._arrays.upload
-        return self._owning(send(self._stream, super().take(name, array)))
+        return self._owning(send(self._stream, _HOST.take(name, array)))
 
     def take_out(self, out: Any) -> "DeviceArray":
         if on_device(out) != (self._image is not None):
             where = "in main memory" if self._image is None else "on the GPU"
             raise ValueError(f"out must be {where}, as the image is")
         if self._image is None:
-            out = super().take_out(out)
+            out = _HOST.take_out(out)
             return self.empty(out.shape, out.dtype.newbyteorder("="))
         if is_instance(out, "jax", "Array"):
             raise ValueError("out is a JAX array, which must never change: leave out the argument")
@@ -95,8 +99,8 @@ class Device(Host):
             self._stream.finish(self._others, self._own, self._capsules)
         if pixels is not None:
             if out is not None:
-                np.copyto(super().take_out(out), pixels)
-            return super().deliver(pixels, out)
+                np.copyto(_HOST.take_out(out), pixels)
+            return _HOST.deliver(pixels, out)
         if out is not None:
             return out
         if self._capsules and uses_dlpack(result.owner):

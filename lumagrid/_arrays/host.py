@@ -1,6 +1,5 @@
 """Arrays in main memory, where the CPU kernels and the reference run."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,36 +11,21 @@ from lumagrid._loading import load
 from lumagrid._warning import warn
 from refimpl.backend import TYPE_RANGES, BackendUnavailableError, Run
 
-_PACKAGES = {
-    "cpu": "kernels_cpu.operators",
-    "cuda": "kernels_cuda.operators",
-    "reference": "refimpl",
-}
+_PACKAGES = {"cpu": "kernels_cpu.operators", "reference": "refimpl"}
 _MODES_WITHOUT_LIGHT = ("P", "PA", "CMYK")  # Pillow's modes that hold indices or ink.
 _MODES_OF_OTHER_COLOURS = ("YCbCr", "LAB", "HSV")
 
 
-@cache
-def _kernels(backend: str, operator: str) -> Any:
-    return load(f"{_PACKAGES[backend]}.{operator}")
-
-
 class Host:
-    """A *place*: a back end, and the memory that it works in.
-
-    The GPU's place has the same methods. Its arrays have NumPy's `shape`, `strides`, `dtype`,
-    `transpose`, `reshape` and basic slicing.
-    """
+    """The `Place` of the CPU kernels or of the reference."""
 
     def __init__(self, backend: str) -> None:
         self.backend = backend
 
     def kernels(self, operator: str) -> Run[Any, Any]:
-        """The way into this back end's kernels for an operator."""
-        return _kernels(self.backend, operator).run
+        return load(f"{_PACKAGES[self.backend]}.{operator}").run
 
     def take(self, name: str, array: Any) -> Any:
-        """An argument as this place's own kind of array, with a supported type."""
         if type(array) is not np.ndarray:
             array = self._as_numpy(name, array)
         if array.dtype in TYPE_RANGES:
@@ -53,7 +37,6 @@ class Host:
         return array.astype(array.dtype.newbyteorder())
 
     def take_out(self, out: Any) -> Any:
-        """The `out` argument as this place's own kind of array, sharing its memory."""
         if type(out) is not np.ndarray:
             if not (isinstance(out, np.ndarray) or is_tensor(out) or on_device(out)):
                 raise TypeError(f"out must be an array or a tensor, not {type(out).__name__}")
@@ -66,7 +49,6 @@ class Host:
         return np.empty(shape, dtype)
 
     def intermediate(self, shape: Shape, dtype: np.dtype) -> Any:
-        """An array that an operator fills whole, and that only later steps of this call read."""
         return np.empty(shape, dtype)
 
     def may_overlap(self, first: Any, second: Any) -> bool:
@@ -79,7 +61,6 @@ class Host:
         return array
 
     def deliver(self, result: Any, out: Any) -> Any:
-        """What the caller gets: `out` if there is one, or else the image's kind of array."""
         return result if out is None else out
 
     def _as_numpy(self, name: str, array: Any) -> np.ndarray:

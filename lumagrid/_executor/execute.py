@@ -10,6 +10,7 @@ from lumagrid import _checks
 from lumagrid._arrays import is_labelled, is_lazy, is_tensor, labelled, on_device, tensors
 from lumagrid._arrays.axes import ChannelAxis, Shape, check_channel_axis
 from lumagrid._arrays.host import Host
+from lumagrid._arrays.place import Place
 from lumagrid._executor.running import run
 from lumagrid._executor.settings import Form, Layout, Operand, Settings
 from lumagrid._loading import load
@@ -34,7 +35,7 @@ def execute(
     common: Common,
     *inputs: Any,
     table: np.ndarray | None = None,
-    place: Host | None = None,
+    place: Place | None = None,
 ) -> Any:
     """Run an operator on one input or None for each of `settings.INPUTS`, and give its result.
 
@@ -60,13 +61,13 @@ def execute(
     return result
 
 
-def choose_place(backend: str, image: Any) -> Host:
+def choose_place(backend: str, image: Any) -> Place:
     """The place that `backend` names; for "auto", the one where the image lives."""
     if type(image) is np.ndarray and type(backend) is str and backend == "auto":
         return _CPU
     _checks.choice("backend", backend, BACKENDS)
     if backend == "cuda" or (backend == "auto" and on_device(image)):
-        place: Host = load("lumagrid._arrays.cuda").Device(image)
+        place: Place = load("lumagrid._arrays.cuda").Device(image)
         return place
     return _REFERENCE if backend == "reference" else _CPU
 
@@ -98,7 +99,7 @@ def _layout(settings: Settings, channel_axis: ChannelAxis, *forms: Any) -> Layou
 
 
 def _fill(
-    place: Host,
+    place: Place,
     settings: Settings,
     layout: Layout,
     arrays: list[Any],
@@ -127,7 +128,7 @@ def _fill(
     return place.deliver(result, out)
 
 
-def _take_out(place: Host, out: Any, wanted: Operand) -> Any:
+def _take_out(place: Place, out: Any, wanted: Operand) -> Any:
     array = place.take_out(out)
     if array.shape != wanted.axes.shape:
         raise ValueError(f"out must have shape {wanted.axes.shape}, not {array.shape}")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lumagrid._arrays.host import Host
+from lumagrid._arrays.place import Place
 from lumagrid._executor.settings import Layout, Settings
 from refimpl.backend import Call, Fault, Pixels, Window
 
@@ -13,7 +13,7 @@ _FAULTS = (Fault.IMAGE.value, Fault.COMPANION.value, Fault.WEIGHTS.value)
 
 
 def run(
-    place: Host,
+    place: Place,
     settings: Settings,
     layout: Layout,
     arrays: Sequence[Any],

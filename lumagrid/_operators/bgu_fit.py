@@ -16,7 +16,7 @@ from lumagrid._arrays.axes import (
     find_axes,
     require_grey_or_rgb,
 )
-from lumagrid._arrays.host import Host
+from lumagrid._arrays.place import Place
 from lumagrid._arrays.tensors import untraced
 from lumagrid._executor.execute import choose_place, take_inputs
 from lumagrid._executor.running import run
@@ -152,7 +152,7 @@ def check_fit(
 
 
 def fit(
-    place: Host, settings: FitSettings, inputs: Sequence[Any], channel_axis: Any, check: bool
+    place: Place, settings: FitSettings, inputs: Sequence[Any], channel_axis: Any, check: bool
 ) -> Fitted:
     """A model is no image, so it skips the executor's last step and stays where it was made."""
     inputs = [labelled.unwrap(each, inputs[0], load=True) for each in inputs]
