@@ -9,6 +9,7 @@ from lumagrid._warning import warn
 from refimpl.backend import TYPE_RANGES, Range
 
 _TYPE_NAMES = "uint8, uint16, int16, float16, float32 or float64"
+MASKS = ("weights", "valid")  # The arguments that may be boolean. Kernels read them as uint8.
 MAX_MAGNITUDE = 1e30  # This leaves float32 room for the arithmetic that follows.
 MIN_SIGMA_COLOR = 0.001
 
@@ -40,11 +41,17 @@ def _real(name: str, value: Any) -> Any:
 
 
 def sigma_color(value: Any) -> float:
+    if 0 < _real("sigma_color", value) < MIN_SIGMA_COLOR:
+        raise ValueError(
+            f"sigma_color must be at least {MIN_SIGMA_COLOR}, not {value}: it is a fraction of "
+            "the range, so name the data's own with value_range=(low, high), or a guide's with "
+            "guide_range=(low, high)"
+        )
     sigma = number("sigma_color", value, MIN_SIGMA_COLOR)
     if sigma > 1:
         warn(
             f"sigma_color is a fraction of the range, so {sigma:g} keeps no edge and gives a plain "
-            "blur: if it is in levels of 0..255, as in OpenCV, divide it by 255"
+            "blur: if it is for OpenCV's bilateralFilter, divide it by 255 for grey or 765 for RGB"
         )
     return sigma
 

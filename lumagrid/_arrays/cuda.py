@@ -155,6 +155,8 @@ class Device:
                 raise TypeError(f"{name} has a mask, which would be lost: fill its masked pixels")
             dtype, (address, is_read_only) = _numpy_type(interface["typestr"]), interface["data"]
             shape, strides = tuple(interface["shape"]), interface.get("strides")
+        if name in _checks.MASKS and str(dtype) in ("bool", "bool8"):
+            dtype = _numpy_type(np.uint8)
         if dtype not in TYPE_RANGES and not is_tensor(array):
             raise _checks.unsupported_type(name, dtype)
         if is_read_only and name == "out":

@@ -30,7 +30,7 @@ class Host:
             array = self._as_numpy(name, array)
         if array.dtype in TYPE_RANGES:
             return array
-        if array.dtype == np.bool_ and name == "weights":
+        if array.dtype == np.bool_ and name in _checks.MASKS:
             return array.view(np.uint8)
         if array.dtype.kind not in "uif" or array.dtype.newbyteorder() not in TYPE_RANGES:
             raise _checks.unsupported_type(name, array.dtype)

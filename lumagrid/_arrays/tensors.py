@@ -34,6 +34,8 @@ def type_of(name: str, tensor: Any) -> np.dtype:
             f"{name} requires a gradient, which this function cannot give: use .detach(), or "
             "call it under torch.no_grad()"
         )
+    if name in _checks.MASKS and str(tensor.dtype) == "torch.bool":
+        return np.dtype(np.uint8)
     dtype = _TYPES.get(str(tensor.dtype))
     if dtype is None or (dtype is BFLOAT16 and name != "out"):
         raise _checks.unsupported_type(name, tensor.dtype, "float()")

@@ -47,7 +47,7 @@ def say(kind: str, text: str) -> None:
 def warning_printer() -> Callable[..., None]:
     """Says each warning once, though an operator may repeat it for every page."""
     say_once = cache(say)
-    return lambda message, *_, **__: say_once("warning", str(message))
+    return lambda message, *_, **__: say_once("warning", _with_flags(str(message)))
 
 
 def explain(error: BaseException) -> str:
@@ -58,7 +58,10 @@ def explain(error: BaseException) -> str:
         return "there is not enough memory"
     if not isinstance(error, EXPECTED_FAULTS):
         return f"it caused an unexpected {error!r}"
-    text = str(error).replace(", as with np.nan_to_num", "")
+    return _with_flags(str(error).replace(", as with np.nan_to_num", ""))
+
+
+def _with_flags(text: str) -> str:
     for name in ("value", "guide", "target"):
         text = text.replace(f"{name}_range=(low, high)", f"--{name}-range LOW HIGH")
     return text

@@ -11,6 +11,7 @@ from lumagrid._arrays import is_labelled, is_lazy, is_tensor, labelled, on_devic
 from lumagrid._arrays.axes import ChannelAxis, Shape, check_channel_axis
 from lumagrid._arrays.host import Host
 from lumagrid._arrays.place import Place
+from lumagrid._executor.looking import look
 from lumagrid._executor.running import run
 from lumagrid._executor.settings import Form, Layout, Operand, Settings
 from lumagrid._loading import load
@@ -43,21 +44,24 @@ def execute(
     """
     (channel_axis, out, backend, check_values), image, lazy = common, inputs[0], False
     if not _PLAIN.issuperset(map(type, inputs)):
-        inputs = tuple(labelled.unwrap(each, image, load=out is not None) for each in inputs)
+        given = labelled.matched(inputs, check_channel_axis(channel_axis))
+        inputs = tuple(labelled.unwrap(each, load=out is not None) for each in given)
         lazy = any(map(is_lazy, inputs))
     if lazy:
         tiles = load("lumagrid._executor.tiling").Tiles(backend, out)
-        arrays, layout = take_inputs(tiles, settings, inputs, channel_axis)
+        arrays, layout = take_inputs(tiles, settings, inputs, channel_axis, check_values)
         result = tiles.map(settings, layout, arrays, table, bool(check_values))
     else:
         place = place or choose_place(backend, inputs[0])
-        arrays, layout = take_inputs(place, settings, inputs, channel_axis)
+        arrays, layout = take_inputs(place, settings, inputs, channel_axis, check_values)
         if out is None and is_tensor(image):
             out = tensors.new_result(image, layout.image.axes, layout.out.axes, layout.out.dtype)
         result = _fill(place, settings, layout, arrays, table, out, bool(check_values))
     if out is None and is_labelled(image):
         axes = layout.out.axes.channel_axis, layout.image.axes.channel_axis
-        return labelled.wrap(result, image, *axes)
+        result = labelled.wrap(result, image, *axes)
+        if settings.VALUES:
+            result = labelled.with_meaning_of(given[settings.VALUES], result, axes[0])
     return result
 
 
@@ -73,7 +77,7 @@ def choose_place(backend: str, image: Any) -> Place:
 
 
 def take_inputs(
-    place: Any, settings: Settings, inputs: Sequence[Any], channel_axis: Any
+    place: Any, settings: Settings, inputs: Sequence[Any], channel_axis: Any, check: bool = False
 ) -> tuple[list[Any], Layout]:
     """The inputs as the place's own kind of array, and what they mean."""
     image = place.take(settings.INPUTS[0], inputs[0])
@@ -85,7 +89,9 @@ def take_inputs(
             each = image if each is inputs[0] else place.take(settings.INPUTS[index], each)
         arrays.append(each)
         forms.append(None if each is None else (each.shape, each.dtype))
-    return arrays, _layout(settings, check_channel_axis(channel_axis), *forms)
+    layout = _layout(settings, check_channel_axis(channel_axis), *forms)
+    look(place, settings, layout, arrays, inputs, check)
+    return arrays, layout
 
 
 @lru_cache(maxsize=256)

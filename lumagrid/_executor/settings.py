@@ -24,6 +24,7 @@ class Operand(NamedTuple):
     limits: Range = UNIT
     weighted: bool = False
     range_name: str = ""  # The argument that sets the limits.
+    is_guessed: bool = False  # Whether the limits are a 16-bit type's, which data may not fill.
     checked: bool = True  # Whether `check_values` applies to it.
     whole: bool = False  # Whether each tile needs all of it, and not just the same pixels.
     steps: tuple[int, int] | None = None  # Kernels get only the rows and columns this far apart.
@@ -43,7 +44,8 @@ class Form(NamedTuple):
     def colours(self, axes: Axes, range_name: str, given: Range | None) -> Operand:
         """As colours within the given range or else the type's, perhaps followed by alpha."""
         colours, limits = colours_of(axes.channels), given or TYPE_RANGES[self.dtype]
-        return Operand(self.name, axes, self.dtype, colours, limits, range_name=range_name)
+        operand = Operand(self.name, axes, self.dtype, colours, limits, range_name=range_name)
+        return operand._replace(is_guessed=not given and self.dtype in (np.uint16, np.int16))
 
     def all_colours(self, axes: Axes, range_name: str, given: Range | None) -> Operand:
         """As `colours`, but no channel is alpha."""
@@ -60,6 +62,7 @@ class Layout(NamedTuple):
     halo: int = 0  # How many pixels a tile must see beyond its own.
     alignment: int = 1  # Tiles start at multiples of this.
     settings: Any = None  # What kernels get in place of the settings, if that depends on shapes.
+    doubt: str = ""  # A warning, if the shapes are allowed but hardly what the caller meant.
 
 
 class Settings(ABC):
@@ -71,6 +74,8 @@ class Settings(ABC):
     __slots__ = ()
     KERNELS: ClassVar[str]  # The name of the operator's module in each back end.
     INPUTS: ClassVar[Sequence[str]] = ("image",)  # What users call the image, companion, weights.
+    VALUES: ClassVar[int] = 0  # The input whose quantity the result holds, and whose name it takes.
+    WEIGHS_BY_RATIOS: ClassVar[bool] = True  # If so, the executor may scale the weights.
 
     @abstractmethod
     def lay_out(self, channel_axis: ChannelAxis, *inputs: Any, **_: Any) -> Layout:

@@ -4,6 +4,7 @@ This module is imported only once a Dask array has been seen. In here, arrays ha
 (*batch, rows, columns, channels). It uses only what Dask also has under `array.query-planning`.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,7 @@ from lumagrid._arrays import is_lazy
 from lumagrid._arrays.axes import Axes, Shape, describe
 from lumagrid._arrays.host import Host
 from lumagrid._executor.execute import BACKENDS, choose_place
+from lumagrid._executor.looking import balanced
 from lumagrid._executor.running import run
 from lumagrid._executor.settings import Layout, Operand, Settings
 from refimpl.backend import TYPE_RANGES, Window
@@ -192,7 +194,8 @@ class _Task:
     def __call__(self, *blocks: np.ndarray, block_id: Shape) -> np.ndarray:
         place, rest, whole = choose_place(self.backend, None), iter(blocks), self.layout.image.axes
         arrays: list[Any] = [
-            each and place.take(each.name, next(rest)) for each in _inputs(self.layout)
+            each and place.take(each.name, self._scaled(each, next(rest)))
+            for each in _inputs(self.layout)
         ]
         described: dict[str, Any] = {
             role: operand._replace(axes=describe(array.shape, len(array.shape) - 1), steps=None)
@@ -211,6 +214,11 @@ class _Task:
         return np.ascontiguousarray(place.to_host(out)[:, rows, columns]).reshape(
             *batch, rows.stop - rows.start, columns.stop - columns.start, -1
         )
+
+    def _scaled(self, operand: Operand, block: np.ndarray) -> np.ndarray:
+        if operand is self.layout.weights and self.settings.WEIGHS_BY_RATIOS:
+            return balanced(block, math.prod(block.shape[:_ROWS]))
+        return block
 
     def _along(self, axis: int, block_id: Shape) -> tuple[int, slice]:
         """Where a tile's halo starts in the picture, and the tile's own part of its result."""

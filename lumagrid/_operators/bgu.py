@@ -7,7 +7,7 @@ import numpy as np
 
 from lumagrid import _checks
 from lumagrid._arrays import is_lazy, labelled
-from lumagrid._arrays.axes import ChannelAxis, describe, find_axes
+from lumagrid._arrays.axes import ChannelAxis, check_channel_axis, describe, find_axes
 from lumagrid._arrays.tensors import untraced
 from lumagrid._executor.execute import Common, choose_place, execute
 from lumagrid._executor.settings import Form, Image, Layout, Operand, Settings
@@ -130,9 +130,10 @@ def bgu_upsample(
     """
     fitting = check_fit(cell_size, intensity_bins, regularization, prior, value_range, target_range)
     # The maps stay where the image is, unless that is in tiles which may be anywhere.
-    lazy = is_lazy(pixels := labelled.unwrap(image, None))
+    lazy = is_lazy(pixels := labelled.unwrap(image))
     place = choose_place(backend, source if lazy else pixels)
-    fitted = fit(place, fitting, (source, target, weights), channel_axis, check_values)
+    _, *small = labelled.matched((image, source, target, weights), check_channel_axis(channel_axis))
+    fitted = fit(place, fitting, small, channel_axis, check_values)
     settings, maps = _slice_of(fitted, fitting.value_range, clip, dtype)
     common = Common(channel_axis, out, backend, check_values)
     return execute(settings, common, image, place.to_host(maps) if lazy else maps, place=place)

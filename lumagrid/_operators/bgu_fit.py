@@ -11,6 +11,7 @@ from lumagrid import _checks
 from lumagrid._arrays import labelled
 from lumagrid._arrays.axes import (
     ChannelAxis,
+    check_channel_axis,
     companion_axes,
     describe,
     find_axes,
@@ -34,6 +35,7 @@ CELL_SIZE, INTENSITY_BINS, REGULARIZATION, PRIOR = 4, 8, 1e-4, "global"
 @dataclass(frozen=True, slots=True)
 class FitSettings(Fit, Settings):
     KERNELS, INPUTS = "bgu_fit", ("source", "target", "weights")
+    WEIGHS_BY_RATIOS = False  # They are set against the regularization too.
 
     value_range: Range | None
     target_range: Range | None
@@ -155,8 +157,9 @@ def fit(
     place: Place, settings: FitSettings, inputs: Sequence[Any], channel_axis: Any, check: bool
 ) -> Fitted:
     """A model is no image, so it skips the executor's last step and stays where it was made."""
-    inputs = [labelled.unwrap(each, inputs[0], load=True) for each in inputs]
-    arrays, layout = take_inputs(place, settings, inputs, channel_axis)
+    inputs = labelled.matched(inputs, check_channel_axis(channel_axis))
+    inputs = [labelled.unwrap(each, load=True) for each in inputs]
+    arrays, layout = take_inputs(place, settings, inputs, channel_axis, check)
     source, target, nodes = layout.image, layout.companion, layout.out.axes
     assert target is not None
     maps = place.intermediate(nodes.stack_shape, layout.out.dtype)

@@ -15,6 +15,7 @@ from refimpl.joint_upsample import FAR, NEAR, JointUpsample
 @dataclass(frozen=True, slots=True)
 class JointUpsampleSettings(JointUpsample, Settings):
     KERNELS, INPUTS = "joint_upsample", ("guide", "small", "weights")
+    VALUES = 1
 
     guide_range: Range | None
 
@@ -36,6 +37,7 @@ class JointUpsampleSettings(JointUpsample, Settings):
             companion=small.numbers(few)._replace(weighted=weights is not None, whole=True),
             weights=counts,
             halo=((NEAR if weights is None else FAR) + 1) * ratio,
+            doubt=_doubt_of_axes(large, few),
         )
 
 
@@ -55,6 +57,26 @@ def _find_both_axes(guide: Form, small: Form, channel_axis: ChannelAxis) -> tupl
             "check channel_axis"
         )
     return large, few
+
+
+def _doubt_of_axes(large: Axes, few: Axes) -> str:
+    """Networks put channels first and image files put them last, so the two are often mixed."""
+
+    def is_likely(height: int, width: int) -> bool:
+        """A small map has the picture's shape, but for rounding, or else is square."""
+        mismatch = abs(height * large.width - width * large.height)
+        return height == width or mismatch <= 2 * max(large.height, large.width)
+
+    other_way = (few.channels, few.height) if few.order else (few.width, few.channels)
+    if (large.channels > 4 >= min(large.height, large.width)) or (
+        few.channels > 4 and is_likely(*other_way) and not is_likely(few.height, few.width)
+    ):
+        return (
+            f"small is taken as {few.height}×{few.width} with {few.channels} channels, and guide "
+            f"as {large.height}×{large.width} with {large.channels}: if that is wrong, put the "
+            "channels of both on the same axis, as with np.moveaxis, and name it in channel_axis"
+        )
+    return ""
 
 
 @untraced
