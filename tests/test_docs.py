@@ -45,3 +45,12 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(",? ", "-", heading.lower()) for heading in headings]
+
+
+def test_the_kernel_page_quotes_the_source():
+    page = (ROOT / "docs" / "writing-a-kernel.md").read_text("utf-8")
+    paths = ["refimpl/normalize.py", "kernels_cpu/operators/normalize/__init__.py"]
+    source = " ".join("".join((ROOT / path).read_text("utf-8") for path in paths).split())
+    quotes = re.findall(r"^```py\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+    assert quotes
+    assert [quote for quote in quotes if " ".join(quote.split()) not in source] == []

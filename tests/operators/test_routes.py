@@ -157,16 +157,14 @@ def _expected(name, form, image, options):
     return _REFERENCES[key]
 
 
-def test_no_option_is_left_out():
-    tried = {
-        row.function: {"image", "hdr", "channel_axis", "out", "backend", "check_values"}
-        for row in OPERATORS.values()
-    }
-    for name, options in OPTIONS:
-        row = OPERATORS[name]
-        tried[row.function] |= {*options, *row.options, *row.arrays(large("single"))}
-    for function, names in tried.items():
-        assert set(inspect.signature(function).parameters) <= names, function.__name__
+@pytest.mark.parametrize("name", OPERATORS)
+def test_no_option_is_left_out(name):
+    function = OPERATORS[name].function
+    tried = {"image", "hdr", "channel_axis", "out", "backend", "check_values"}
+    for other, options in OPTIONS:
+        if (row := OPERATORS[other]).function is function:
+            tried |= {*options, *row.options, *row.arrays(large("single")[:8])}
+    assert set(inspect.signature(function).parameters) <= tried
 
 
 @every_form
