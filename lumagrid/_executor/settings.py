@@ -60,6 +60,7 @@ class Layout(NamedTuple):
     companion: Operand | None = None
     weights: Operand | None = None
     halo: int = 0  # How many pixels a tile must see beyond its own.
+    depth_halo: int = 0  # The same along the last axis of the batch, if that is a volume's depth.
     alignment: int = 1  # Tiles start at multiples of this.
     settings: Any = None  # What kernels get in place of the settings, if that depends on shapes.
     doubt: str = ""  # A warning, if the shapes are allowed but hardly what the caller meant.

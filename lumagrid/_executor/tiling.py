@@ -26,7 +26,7 @@ from lumagrid._executor.settings import Layout, Operand, Settings
 from refimpl.backend import TYPE_RANGES, Window
 
 _MIN_TILE_HALOS = 4  # A smaller tile would spend most of its work on its halo.
-_ROWS, _COLUMNS = -3, -2
+_DEPTH, _ROWS, _COLUMNS = -4, -3, -2
 _ROLES = ("image", "companion", "weights")
 
 
@@ -65,17 +65,18 @@ class Tiles:
         leaders = [each for operand, each in inputs if is_lazy(each) and not operand.whole]
         *batch, rows, columns, _ = (leaders or [da.empty(inputs[0][1].shape)])[0].chunks
         grid = (_aligned(rows, halo, layout.alignment), _aligned(columns, halo, layout.alignment))
-        tiles = _cut(inputs, tuple(batch), grid, halo)
+        slabs = (*batch[:-1], *(_aligned(each, layout.depth_halo, 1) for each in batch[-1:]))
+        tiles = _cut(inputs, slabs, grid, layout)
 
         # A smaller result, as in the blur's mode "valid", has lost a border from the outer tiles.
         border = (layout.image.axes.height - out.axes.height) // 2
-        task = _Task(settings, layout, self._backend, check, grid, border)
+        task = _Task(settings, layout, self._backend, check, slabs, grid, border)
         if table is not None:  # As an array of its own, it goes to each worker only once.
             tiles.append(da.from_array(table, chunks=-1))
         result = da.map_blocks(
             task,
             *tiles,
-            chunks=(*batch, *(_trimmed(each, border) for each in grid), (out.axes.channels,)),
+            chunks=(*slabs, *(_trimmed(each, border) for each in grid), (out.axes.channels,)),
             meta=np.empty((0,) * tiles[0].ndim, out.dtype),
             name=f"lumagrid-{settings.KERNELS}-{tokenize(task, *tiles)}",
         )
@@ -103,17 +104,21 @@ def _from_images(images: Any, axes: Axes) -> Any:
 
 
 def _cut(
-    inputs: list[tuple[Operand, Any]], batch: tuple[Shape, ...], grid: tuple[Shape, ...], halo: int
+    inputs: list[tuple[Operand, Any]], batch: tuple[Shape, ...], grid: tuple[Shape, ...], layout: Layout
 ) -> list[Any]:
     """Each input in blocks: tiles with their halos, or whole images for an input that must be."""
     blocks = []
     for operand, images in inputs:
         chunks = (*batch[: images.ndim - 3], *((-1, -1) if operand.whole else grid), -1)
+        if operand.whole and layout.depth_halo:
+            chunks = (*batch[:-1], -1, -1, -1, -1)
         if operand.steps and is_lazy(images):
             images = _read_apart(images)
         blocks.append(images.rechunk(chunks) if is_lazy(images) else _lazily(images, chunks))
     depth = dict.fromkeys(range(blocks[0].ndim), 0)
-    depth.update({len(batch) + i: halo for i, tiles in enumerate(grid) if len(tiles) > 1})
+    depth.update({len(batch) + i: layout.halo for i, tiles in enumerate(grid) if len(tiles) > 1})
+    if layout.depth_halo and len(batch[-1]) > 1:
+        depth[len(batch) - 1] = layout.depth_halo
     return [
         each if operand.whole else da.overlap.overlap(each, depth, "none", allow_rechunk=False)
         for (operand, _), each in zip(inputs, blocks, strict=True)
@@ -188,6 +193,7 @@ class _Task:
     layout: Layout
     backend: str
     check: bool
+    slabs: tuple[Shape, ...]  # The chunks of the batch.
     grid: tuple[Shape, Shape]  # The heights and the widths of the tiles, without halos.
     border: int
 
@@ -210,10 +216,13 @@ class _Task:
         window = Window(top=top, left=left, height=whole.height, width=whole.width)
         with forks.at_most(1):  # Dask already gives every core a task.
             run(place, self.settings, layout, arrays, out, next(rest, None), self.check, window)
+        own = place.to_host(out).reshape(*batch, *size)[..., rows, columns, :]
+        if self.layout.depth_halo:
+            index = block_id[_DEPTH]
+            start = self.layout.depth_halo if index else 0
+            own = own[..., start : start + self.slabs[-1][index], :, :, :]
         # A tile that is cut out is copied, so that the memory of its halo is freed.
-        return np.ascontiguousarray(place.to_host(out)[:, rows, columns]).reshape(
-            *batch, rows.stop - rows.start, columns.stop - columns.start, -1
-        )
+        return own if own.shape == (*batch, *size) else own.copy()
 
     def _scaled(self, operand: Operand, block: np.ndarray) -> np.ndarray:
         if operand is self.layout.weights and self.settings.WEIGHS_BY_RATIOS:
