@@ -42,6 +42,7 @@ class Fault(enum.IntEnum):
     IMAGE = 1
     COMPANION = 2
     WEIGHTS = 4
+    NO_DATA = 8  # An image is all holes.
 
 
 class Pixels(NamedTuple, Generic[Array]):

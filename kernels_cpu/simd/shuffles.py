@@ -155,12 +155,13 @@ def gather(_: Any, table: Any, offsets: Any, run: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         runs = []
         for first in _block_order(length)[::length]:
-            if are_constants(offsets):
-                offset = I32(first // length * offsets.literal_value)
+            if isinstance(offsets, types.Integer):
+                spacing = context.cast(builder, arguments[1], offsets, types.intp)
+                offset = builder.mul(spacing, spacing.type(first // length))
             else:
                 offset = builder.load(builder.gep(arguments[1], [I32(first // length)]))
-            start = builder.gep(arguments[0], [builder.zext(offset, cgutils.intp_t)])
-            runs.append(emit_load(builder, start, length))
+                offset = builder.zext(offset, cgutils.intp_t)
+            runs.append(emit_load(builder, builder.gep(arguments[0], [offset]), length))
         return concatenate(builder, runs)
 
     return VectorType(table.dtype, length * LANES)(table, offsets, run), generate

@@ -39,6 +39,11 @@ def run(
     if faults := place.kernels(settings.KERNELS)(layout.settings or settings, call):
         if faults & Fault.WEIGHTS:
             raise ValueError("weights must be finite and not negative")
+        if faults & Fault.NO_DATA:
+            raise ValueError(
+                "image has no valid pixel to fill its holes from: check valid, which by default "
+                "leaves out the NaN and infinity of floats, and the zeros of integers"
+            )
         culprit = 0 if faults & Fault.IMAGE else 1
         counts = place.to_host(weights.array) != 0 if inputs[culprit].weighted else True
         raise _bad_values(operands[culprit], place.to_host(inputs[culprit].array), counts)
