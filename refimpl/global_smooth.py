@@ -99,9 +99,11 @@ def with_mask(call: Call[np.ndarray]) -> Call[np.ndarray]:
     whose channels are all 0.
     """
     source = (call.weights or call.image).array
-    are_floats = source.dtype.kind == "f"
-    test, join = (np.isfinite, np.logical_and) if are_floats else (np.bool_, np.logical_or)
-    valid = reduce(join, map(test, np.split(source, source.shape[3], axis=3)))
+    channels = np.split(source, source.shape[3], axis=3)  # NumPy is slow along so short an axis.
+    if source.dtype.kind == "f":
+        valid = reduce(np.logical_and, [np.isfinite(each) for each in channels])
+    else:
+        valid = reduce(np.logical_or, [each != 0 for each in channels])
     return call._replace(
         image=call.image._replace(weighted=True), weights=Pixels(valid.view(np.uint8))
     )

@@ -15,7 +15,6 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numba import float32
 
 from kernels_cpu.jit.compiling import inline, routine
 from kernels_cpu.operators.global_smooth.layout import BAND, Job, Scratch
@@ -27,7 +26,7 @@ from kernels_cpu.runtime.plans import Plan, Shared, padded
 from kernels_cpu.runtime.tiles import Stage, Tile, round_up, strip_width
 from kernels_cpu.simd import LANES, Floats, columns, gather, store
 from refimpl.backend import Call, Fault, colours_of, require_room
-from refimpl.global_smooth import TURNS, WEAKENING, GlobalSmooth, lacks_data, with_mask
+from refimpl.global_smooth import TURNS, GlobalSmooth, lacks_data, with_mask
 
 _WIDEST_STRIP = 64
 _PART_PIXELS = 2**20  # A batch is worked through in parts of about this size, which share scratch.
@@ -66,11 +65,12 @@ def _plan(
     images, height, width, channels = shape
     planes, rows, pitch = channels + 2 * weighted, round_up(height, BAND), padded(width)
     strip = strip_width(width, _WIDEST_STRIP)
+    plane, band_plane = padded(rows * pitch), padded(pitch * BAND)
     scratch = Scratch(
-        values=Shared(images * planes * rows * pitch),
+        values=Shared(images * planes * plane),
         down=Shared(images * rows * pitch),
         across=Shared(images * rows * pitch),
-        band=planes * pitch * BAND,
+        band=planes * band_plane,
         ratios=max(width * BAND, height * strip),
         carried=max(BAND, strip),
         guide=2 * (guide_channels + 1) * pitch,
@@ -96,6 +96,8 @@ def _plan(
         planes=planes,
         rows=rows,
         pitch=pitch,
+        plane=plane,
+        band_plane=band_plane,
         strip=strip,
     )
     return plan, job
@@ -104,54 +106,50 @@ def _plan(
 @routine
 def _smooth_tile(job: Job, scratch: Scratch, tile: Tile) -> int:
     turn, faults = tile.stage // 2, 0
-    strength = float32(1 / WEAKENING**turn)
     for item in range(tile.top, tile.bottom):
         if turn == TURNS:
             write_band(job, scratch, tile.image, item * BAND)
         elif tile.stage % 2:
-            _solve_columns(job, scratch, tile.image, item * job.strip, strength)
+            _solve_columns(job, scratch, tile.image, item * job.strip, turn)
         else:
-            links = scratch.across + (tile.image * job.rows + item * BAND) * job.pitch
-            if turn == 0:
-                faults |= read_band(job, scratch, tile.image, item * BAND)
-                _transpose(scratch.band, BAND, job.image.width, job.pitch, links, BAND)
-            _solve_rows(
-                job, scratch, values_at(job, scratch, tile.image, item * BAND), links, strength
-            )
+            faults |= read_band(job, scratch, tile.image, item * BAND) if turn == 0 else 0
+            _solve_rows(job, scratch, tile.image, item * BAND, turn)
     return faults
 
 
 @inline
-def _solve_rows(job: Job, scratch: Scratch, rows: Floats, links: Floats, strength: float) -> None:
-    width, pitch, plane = job.image.width, job.pitch, job.rows * job.pitch
+def _solve_rows(job: Job, scratch: Scratch, index: int, top: int, turn: int) -> None:
     lines = Lines(
         values=scratch.band,
-        links=links,
-        count=BAND,
-        length=width,
+        links=scratch.across + (index * job.rows + top) * job.pitch,
+        breadth=whole_vectors(min(BAND, job.image.height - top)),
+        length=job.image.width,
         step=BAND,
-        plane=pitch * BAND,
-        strength=strength,
+        plane=job.band_plane,
     )
+    rows, height, width = values_at(job, scratch, index, top), lines.breadth, lines.length
+    if turn == 0:  # `read_band` has left the links here.
+        _transpose(scratch.band, height, width, job.pitch, lines.links, BAND)
     for p in range(job.planes):
-        _transpose(rows + p * plane, BAND, width, pitch, scratch.band + p * lines.plane, BAND)
-    solve(lines, scratch.ratios, scratch.carried, job.image.channels, job.weighted)
+        band = scratch.band + p * job.band_plane
+        _transpose(rows + p * job.plane, height, width, job.pitch, band, BAND)
+    solve(job, scratch, lines, turn)
     for p in range(job.planes):
-        _transpose(scratch.band + p * lines.plane, width, BAND, BAND, rows + p * plane, pitch)
+        band = scratch.band + p * job.band_plane
+        _transpose(band, width, height, BAND, rows + p * job.plane, job.pitch)
 
 
 @inline
-def _solve_columns(job: Job, scratch: Scratch, index: int, left: int, strength: float) -> None:
+def _solve_columns(job: Job, scratch: Scratch, index: int, left: int, turn: int) -> None:
     lines = Lines(
         values=values_at(job, scratch, index, 0) + left,
         links=scratch.down + index * job.rows * job.pitch + left,
-        count=whole_vectors(min(job.strip, job.image.width - left)),
+        breadth=whole_vectors(min(job.strip, job.image.width - left)),
         length=job.image.height,
         step=job.pitch,
-        plane=job.rows * job.pitch,
-        strength=strength,
+        plane=job.plane,
     )
-    solve(lines, scratch.ratios, scratch.carried, job.image.channels, job.weighted)
+    solve(job, scratch, lines, turn)
 
 
 @routine

@@ -22,16 +22,18 @@ class Job(NamedTuple):
     planes: int  # P
     rows: int  # The height, rounded up to whole bands.
     pitch: int  # The padded width.
+    plane: int  # From one plane of `values` to the next: rows × pitch, padded.
+    band_plane: int  # The same for `band`: pitch × BAND, padded.
     strip: int  # Columns that are solved together: whole vectors.
 
 
 class Scratch(NamedTuple):
     # Shared.
-    values: Floats  # (images, P, rows, pitch)
+    values: Floats  # (images, P, plane), and each plane is (rows, pitch).
     down: Floats  # (images, rows, pitch): the link from each pixel to the one below.
     across: Floats  # (images, bands, pitch, BAND): the link to the right, with bands transposed.
     # Each thread's own.
-    band: Floats  # (P, pitch, BAND): a band of `values`, transposed.
+    band: Floats  # (P, band_plane): a band of `values`, transposed to (pitch, BAND).
     ratios: Floats  # (width, BAND) or (height, strip): each link over its pivot.
     carried: Floats  # (BAND) or (strip)
     guide: Floats  # (2, guide's channels + 1, pitch): two rows, each followed by its weights.

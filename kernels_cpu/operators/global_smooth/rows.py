@@ -31,18 +31,19 @@ _WEAKEST_EXPONENT = math.log2(WEAKEST_LINK)
 
 @inline
 def values_at(job: Job, scratch: Scratch, index: int, y: int) -> Floats:
-    return scratch.values + (index * job.planes * job.rows + y) * job.pitch
+    return scratch.values + index * job.planes * job.plane + y * job.pitch
 
 
 @routine
 def read_band(job: Job, scratch: Scratch, index: int, top: int) -> int:
     """Fill the band's values and downward links. Those across go to `scratch.band`, as rows."""
-    width, pitch, plane = job.image.width, job.pitch, job.rows * job.pitch
+    width, pitch, plane = job.image.width, job.pitch, job.plane
     row, below = scratch.guide, scratch.guide + (job.guide.channels + 1) * pitch
     faults = _read_guide(job, index, top, row)
     for y in range(top, min(top + BAND, job.image.height)):
         faults |= _read_guide(job, index, y + 1, below)
-        across, down = scratch.band + (y - top) * pitch, scratch.down + index * plane + y * pitch
+        across = scratch.band + (y - top) * pitch
+        down = scratch.down + (index * job.rows + y) * pitch
         _find_links(job, row, row + 1, across)
         _find_links(job, row, below, down)
         across[width - 1] = 0
@@ -90,7 +91,7 @@ def _find_links(job: Job, first: Floats, second: Floats, links: Floats) -> None:
 
 @routine
 def write_band(job: Job, scratch: Scratch, index: int, top: int) -> None:
-    width, plane = job.image.width, job.rows * job.pitch
+    width, plane = job.image.width, job.plane
     for y in range(top, min(top + BAND, job.image.height)):
         values = values_at(job, scratch, index, y)
         if job.weighted and not _has_weight(values + job.image.channels * plane, plane):
@@ -113,6 +114,6 @@ def _restore_valid(job: Job, scratch: Scratch, index: int, y: int) -> None:
     read_row(job.image, index, y, 0, width, scratch.band, job.pitch)
     for channel in range(job.image.channels):
         own = scratch.band + channel * job.pitch
-        values = values_at(job, scratch, index, channel * job.rows + y)
+        values = values_at(job, scratch, index, y) + channel * job.plane
         for x in range(0, width, LANES):
             store(values + x, where_equal(load(valid + x), 0, load(values + x), load(own + x)))

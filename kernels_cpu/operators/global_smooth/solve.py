@@ -11,6 +11,7 @@ from typing import NamedTuple
 from numba import float32
 
 from kernels_cpu.jit.compiling import inline, routine
+from kernels_cpu.operators.global_smooth.layout import Job, Scratch
 from kernels_cpu.operators.global_smooth.weights import add, load_weight, scaled, store_weight
 from kernels_cpu.runtime.records import address_of
 from kernels_cpu.simd import (
@@ -25,6 +26,7 @@ from kernels_cpu.simd import (
     restore_subnormals,
     store,
 )
+from refimpl.global_smooth import WEAKENING
 
 _AHEAD = 8  # Steps along the lines by which memory is prefetched.
 
@@ -34,65 +36,66 @@ class Lines(NamedTuple):
 
     values: Floats  # A plane for each channel, and then two for the weights if there are any.
     links: Floats  # From each pixel to the next. The last are 0.
-    count: int
+    breadth: int  # How many there are: whole vectors.
     length: int
     step: int  # From one pixel of a line to the next, in both values and links.
     plane: int
-    strength: float  # This turn's factor for the links.
 
 
 @routine
-def solve(lines: Lines, ratios: Floats, carried: Floats, channels: int, weighted: bool) -> None:
-    """Solve in place. `ratios` has room for a plane of the lines, and `carried` for one step."""
+def solve(job: Job, scratch: Scratch, lines: Lines, turn: int) -> None:
+    """Solve in place. Each branch compiles to loops of its own, with its constants built in."""
     mode = flush_subnormals()  # Values fade into them wherever an image is 0.
-    if weighted:
-        _eliminate(lines, ratios, carried, channels, True)
-        _substitute(lines, ratios, channels, True)
+    strength, channels = float32(1 / WEAKENING**turn), job.image.channels
+    if job.weighted:
+        _eliminate(scratch, lines, strength, channels, True)
+        _substitute(scratch, lines, channels, True)
     elif channels == 1:
-        _eliminate(lines, ratios, carried, 1, False)
-        _substitute(lines, ratios, 1, False)
+        _eliminate(scratch, lines, strength, 1, False)
+        _substitute(scratch, lines, 1, False)
     else:
-        _eliminate(lines, ratios, carried, channels, False)
-        _substitute(lines, ratios, channels, False)
+        _eliminate(scratch, lines, strength, channels, False)
+        _substitute(scratch, lines, channels, False)
     restore_subnormals(mode)
 
 
 @inline
 def _eliminate(
-    lines: Lines, ratios: Floats, carried: Floats, channels: int, weighted: bool
+    scratch: Scratch, lines: Lines, strength: float, channels: int, weighted: bool
 ) -> None:
     """A pivot is 1, plus the link to the next pixel, plus what is carried from those before."""
     weights, plane = lines.values + channels * lines.plane, lines.plane
-    for x in range(0, lines.count, LANES):
-        store(carried + x, broadcast(0, float32, LANES))
+    for x in range(0, lines.breadth, LANES):
+        store(scratch.carried + x, broadcast(0, float32, LANES))
     for i in range(lines.length):
         back = -lines.step if i else 0  # The first pixel stands in for the one that it lacks.
-        for x in range(0, lines.count, LANES):
+        for x in range(0, lines.breadth, LANES):
             at = i * lines.step + x
-            prefetch(address_of(lines.links + at + _AHEAD * lines.step))
-            prefetch(address_of(lines.values + at + _AHEAD * lines.step))
-            link, inherited = load(lines.links + at) * lines.strength, load(carried + x)
+            _fetch(lines.links + at, back)
+            link, inherited = load(lines.links + at) * strength, load(scratch.carried + x)
             mass = 1 + inherited
             if weighted:
+                _fetch(weights + at, back)
+                _fetch(weights + at + plane, back)
                 inverse = 1 / (mass + link)
                 ratio = link * inverse
-                before = load(lines.links + at + back) * (lines.strength if i else 0)
+                before = load(lines.links + at + back) * (strength if i else 0)
                 passed = scaled(load_weight(weights + at + back, plane), before)
                 weight, share = add(load_weight(weights + at, plane), passed)
                 store_weight(weights + at, plane, scaled(weight, inverse))
             else:
                 ratio, share = link / (mass + link), inherited / mass
-            store(carried + x, ratio * mass)
-            store(ratios + i * lines.count + x, ratio)
+            store(scratch.carried + x, ratio * mass)
+            store(scratch.ratios + i * lines.breadth + x, ratio)
             _mix(lines.values + at, back, share, channels, plane)
 
 
 @inline
-def _substitute(lines: Lines, ratios: Floats, channels: int, weighted: bool) -> None:
+def _substitute(scratch: Scratch, lines: Lines, channels: int, weighted: bool) -> None:
     weights, plane = lines.values + channels * lines.plane, lines.plane
     for i in range(lines.length - 2, -1, -1):
-        for x in range(0, lines.count, LANES):
-            at, share = i * lines.step + x, load(ratios + i * lines.count + x)
+        for x in range(0, lines.breadth, LANES):
+            at, share = i * lines.step + x, load(scratch.ratios + i * lines.breadth + x)
             if weighted:
                 passed = scaled(load_weight(weights + at + lines.step, plane), share)
                 weight, share = add(load_weight(weights + at, plane), passed)
@@ -104,4 +107,11 @@ def _substitute(lines: Lines, ratios: Floats, channels: int, weighted: bool) -> 
 def _mix(values: Floats, neighbour: int, share: Vector, channels: int, plane: int) -> None:
     for channel in range(channels):
         own = values + channel * plane
+        _fetch(own, neighbour)
         store(own, lerp(load(own), load(own + neighbour), share))
+
+
+@inline
+def _fetch(place: Floats, neighbour: int) -> None:
+    """The hardware does not foresee steps as long as a row. They lead away from the neighbour."""
+    prefetch(address_of(place + _AHEAD * -neighbour))
