@@ -48,6 +48,13 @@ def _guided_with_holes(image: np.ndarray) -> Arrays:
     return {**_guided(image), "weights": _holes(image)}
 
 
+def _guided_with_mask(image: np.ndarray) -> Arrays:
+    """One pixel in six is valid. So is the first, for the sake of the smallest images."""
+    valid = _holes(image) == 1
+    valid[..., 0, 0, :] = True
+    return {**_guided(image), "valid": valid.view(np.uint8)}
+
+
 def _shrunk(image: np.ndarray, shrink: tuple[int, int] = (4, 4)) -> Arrays:
     """Grey scores for an RGB picture, and otherwise as many as it has channels."""
     small = image[..., :: shrink[0], :: shrink[1], : 1 if image.shape[-1] == 3 else None]
@@ -114,6 +121,9 @@ OPERATORS = {
     "color-joint": Operator(
         lg.color_bilateral, {"radius": 2}, _guided_with_holes, (3,), _COMMON_TYPES
     ),
+    "global": Operator(lg.global_smooth, {"sigma_color": 0.05}),
+    "global-joint": Operator(lg.global_smooth, {}, _guided_with_holes, (3,), _COMMON_TYPES),
+    "fill": Operator(lg.fill_holes, {}, _guided_with_mask, (1, 3, 5), _COMMON_TYPES),
     "laplacian": Operator(lg.local_laplacian),
     "laplacian-paris": Operator(
         lg.local_laplacian,

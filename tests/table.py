@@ -17,6 +17,8 @@ MAPS = 2e-5
 LOGS = 1e-3
 # Weights that are good to 3e-6, from exponents in float32 that may be tens in size.
 WEIGHTS = 1e-5
+# Products of such weights, one for each edge between a hole and its data.
+LINKS = 3e-5
 
 # A new function needs a line here. A row that differs from its function is listed by its name.
 TOLERANCES = {
@@ -26,6 +28,8 @@ TOLERANCES = {
     lg.box_blur: SUMS,
     "blur-halide": 0,
     lg.color_bilateral: WEIGHTS,
+    lg.fill_holes: LINKS,
+    lg.global_smooth: LINKS,
     lg.joint_upsample: WEIGHTS,
     lg.local_laplacian: PYRAMIDS,
     lg.normalize: SUMS,

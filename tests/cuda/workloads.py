@@ -72,6 +72,8 @@ WORKLOADS = [
     partial(compare, "color", noise(19, 43)),
     partial(compare, "color-joint", noise(23, 47), radius=40),  # This takes several patches.
     partial(compare, "color-bins", noise(19, 43)),
+    partial(compare, "global", noise(35, 43)),
+    partial(compare, "fill", noise(35, 43)),
     partial(compare, "upsample-holes", noise(19, 43)),
     partial(compare, "laplacian", noise(517, 530, 3, "uint16")),
     partial(compare, "tone-map", noisy_night(39, 43)),

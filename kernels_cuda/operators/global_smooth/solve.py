@@ -76,8 +76,8 @@ def find_shares(first: Block, planes: Planes, lines: Lines, strength: float) -> 
     if not planes.weighted:  # Then the ratios are the shares for the way back.
         return
     weight = as_weight(ZERO)
-    for start in range(lines.length - RUN, -1, -RUN):
-        run = origin + int64(start) * lines.step
+    for done in range(0, lines.length, RUN):
+        run = origin + int64(lines.length - RUN - done) * lines.step
         _load_run(planes.backward + run, lines.step, factors)
         _load_run(planes.digits + run, lines.step, digits)
         _load_run(planes.powers + run, lines.step, powers)
