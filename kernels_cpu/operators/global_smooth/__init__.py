@@ -11,8 +11,7 @@ line depends on another, so the result does not depend on how the work is shared
     weights   numbers that cannot underflow
 """
 
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -44,9 +43,8 @@ def run(settings: GlobalSmooth, call: Call[np.ndarray]) -> int:
             each._replace(array=each.array[start : start + together]) for each in stacks
         )
         inputs = guide.array.shape[3], bool(call.companion), bool(call.weights)
-        plan, job = _plan(settings, image.array.shape, *inputs)
-        job = job._replace(image=reading(image), guide=reading(guide), weights=reading(weights))
-        faults |= plan.run(job._replace(out=writing(out)))
+        plan, make_job = _plan(settings, image.array.shape, *inputs)
+        faults |= plan.run(make_job(*map(reading, (image, guide, weights)), writing(out)))
     if settings.fills and call.weights and call.out.array.dtype == np.float64:
         # The planes have rounded the valid pixels to float32.
         np.copyto(call.out.array, call.image.array, where=call.weights.array.view(bool))
@@ -55,13 +53,8 @@ def run(settings: GlobalSmooth, call: Call[np.ndarray]) -> int:
 
 @lru_cache(maxsize=64)
 def _plan(
-    settings: GlobalSmooth,
-    shape: Shape,
-    guide_channels: int,
-    guided: bool,
-    weighted: bool,
-) -> tuple[Plan, Job]:
-    """The plan, and a job that lacks only the images of one call."""
+    settings: GlobalSmooth, shape: Shape, guide_channels: int, guided: bool, weighted: bool
+) -> tuple[Plan, partial[Job]]:
     images, height, width, channels = shape
     planes, rows, pitch = channels + 2 * weighted, round_up(height, BAND), padded(width)
     strip = strip_width(width, _WIDEST_STRIP)
@@ -81,12 +74,8 @@ def _plan(
     strips = Stage(-(-width // strip), 1, 1, pixels_per_item=height * strip * planes)
     plan = Plan(_smooth_tile, (), images, scratch, *(bands, strips) * TURNS, bands)
     strongest, falloff = settings.link_exponent(colours_of(guide_channels))
-    later: Any = None
-    job = Job(
-        image=later,
-        guide=later,
-        weights=later,
-        out=later,
+    return plan, partial(
+        Job,
         colours=colours_of(guide_channels),
         guided=guided,
         weighted=weighted,
@@ -100,7 +89,6 @@ def _plan(
         band_plane=band_plane,
         strip=strip,
     )
-    return plan, job
 
 
 @routine

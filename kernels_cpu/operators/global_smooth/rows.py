@@ -2,7 +2,7 @@
 
 import math
 
-from numba import float32, int32
+from numba import int32
 
 from kernels_cpu.jit.compiling import inline, routine
 from kernels_cpu.operators.global_smooth.layout import BAND, Job, Scratch
@@ -15,13 +15,13 @@ from kernels_cpu.runtime.records import address_of
 from kernels_cpu.simd import (
     LANES,
     Floats,
-    broadcast,
     load,
     maximum,
     minimum,
     pointer,
     square_root,
     store,
+    uniform,
     where_equal,
 )
 from refimpl.global_smooth import NO_WEIGHT, WEAKEST_LINK
@@ -77,7 +77,7 @@ def _read_guide(job: Job, index: int, y: int, row: Floats) -> int:
 def _find_links(job: Job, first: Floats, second: Floats, links: Floats) -> None:
     weights = job.guide.channels * job.pitch
     for x in range(0, job.image.width, LANES):
-        squares = broadcast(0, float32, LANES)
+        squares = uniform(0)
         for colour in range(job.colours):
             at = colour * job.pitch + x
             difference = load(first + at) - load(second + at)

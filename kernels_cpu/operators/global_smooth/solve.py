@@ -18,13 +18,13 @@ from kernels_cpu.simd import (
     LANES,
     Floats,
     Vector,
-    broadcast,
     flush_subnormals,
     lerp,
     load,
     prefetch,
     restore_subnormals,
     store,
+    uniform,
 )
 from refimpl.global_smooth import WEAKENING
 
@@ -66,7 +66,7 @@ def _eliminate(
     """A pivot is 1, plus the link to the next pixel, plus what is carried from those before."""
     weights, plane = lines.values + channels * lines.plane, lines.plane
     for x in range(0, lines.breadth, LANES):
-        store(scratch.carried + x, broadcast(0, float32, LANES))
+        store(scratch.carried + x, uniform(0))
     for i in range(lines.length):
         back = -lines.step if i else 0  # The first pixel stands in for the one that it lacks.
         for x in range(0, lines.breadth, LANES):
