@@ -72,6 +72,11 @@ def _joint_upsample(image: np.ndarray, everything: bool) -> None:
         lg.joint_upsample(small[::2, ::2].copy(), image)
 
 
+def _global_smooth(image: np.ndarray, everything: bool) -> None:
+    for guide in _companions(image, everything):  # One kernel serves `fill_holes` too.
+        lg.fill_holes(image, guide)
+
+
 def _normalize(image: np.ndarray, everything: bool) -> None:
     for outputs in (3, 4) if image.shape[2] == 3 else ():
         lg.normalize(image, channels=outputs)
@@ -103,6 +108,7 @@ JOBS: dict[str, Callable[[np.ndarray, bool], object]] = {
     "nn": _nn,
     "box_blur": _box_blur,
     "joint_upsample": _joint_upsample,
+    "global_smooth": _global_smooth,
     "tone_map": lambda image, _: lg.tone_map(image),
     "adjust": lambda image, _: lg.adjust(image, shadows=0.5),
     "normalize": _normalize,

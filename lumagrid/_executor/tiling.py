@@ -104,7 +104,10 @@ def _from_images(images: Any, axes: Axes) -> Any:
 
 
 def _cut(
-    inputs: list[tuple[Operand, Any]], batch: tuple[Shape, ...], grid: tuple[Shape, ...], layout: Layout
+    inputs: list[tuple[Operand, Any]],
+    batch: tuple[Shape, ...],
+    grid: tuple[Shape, ...],
+    layout: Layout,
 ) -> list[Any]:
     """Each input in blocks: tiles with their halos, or whole images for an input that must be."""
     blocks = []

@@ -14,7 +14,7 @@ from lumagrid._operators.guides import check_ranges, lay_out_with_guide
 from refimpl.backend import Range
 from refimpl.global_smooth import GlobalSmooth
 
-MAX_SMOOTHNESS = 1e8  # It reaches 10,000 pixels. Much more, and float32 would lose the pixel's own.
+MAX_SMOOTHNESS = 1e8  # With much more, a pixel's share of its own result is lost in float32.
 _SMOOTHNESS, _SIGMA_COLOR = 100.0, 0.01
 
 

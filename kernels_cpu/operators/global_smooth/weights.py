@@ -16,13 +16,12 @@ from kernels_cpu.simd import (
     load,
     maximum,
     store,
+    uniform,
     where_equal,
-    where_less,
 )
 from refimpl.global_smooth import NEGLIGIBLE, NO_WEIGHT
 
 _MANTISSA_BITS, _BIAS = 23, 127
-_LIFT = 64  # A power of 2 that makes any subnormal number a normal one.
 
 
 class Weight(NamedTuple):
@@ -32,10 +31,9 @@ class Weight(NamedTuple):
 
 @inline
 def as_weight(floats: Vector) -> Weight:
-    is_small = where_less(floats, 1, 1, 0)
-    lifted = Weight(1 + is_small * 2.0**_LIFT, convert(is_small, int32) * -_LIFT)
-    digits, power = scaled(lifted, floats)
-    return Weight(digits, power + convert(where_equal(floats, 0, NO_WEIGHT, 0), int32))
+    """No float is subnormal, since the executor rescales such weights."""
+    power = convert(where_equal(floats, 0, NO_WEIGHT, 0), int32)
+    return scaled(Weight(uniform(1), power), floats)
 
 
 @inline

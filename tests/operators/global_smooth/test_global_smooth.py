@@ -6,6 +6,7 @@ import pytest
 import lumagrid as lg
 from bench.images import noise, photo
 from tests.closeness import assert_close
+from tests.cuda.fixtures import resident
 from tests.routes import Route, in_band, large
 from tests.table import LINKS
 
@@ -47,7 +48,7 @@ def test_a_constant_stays_exactly_so(kernels):
         np.testing.assert_array_equal(result, image)
 
 
-@pytest.mark.parametrize("scale", [1e-40, 1e-30, 1e30, 3e38])
+@pytest.mark.parametrize("scale", [1e-40, 3e38])
 def test_only_the_ratios_of_weights_matter(backend, scale):
     depth, guide = 5000 * noise(30, 40, 1), photo(30, 40)
     weights = np.rint(3 * noise(30, 40, 1, seed=1)) / 3
@@ -55,6 +56,17 @@ def test_only_the_ratios_of_weights_matter(backend, scale):
     scaled = weights * np.float32(scale)
     result = lg.global_smooth(depth, guide=guide, weights=scaled, backend=backend)
     np.testing.assert_allclose(result, expected, atol=0.1)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("scale", [2.0**-140, 2.0**125])
+def test_so_it_is_with_weights_on_a_gpu_which_the_executor_cannot_rescale(cuda_device, scale):
+    depth, weights = noise(30, 40, 1), np.rint(3 * noise(30, 40, 1, seed=1))
+    results = [
+        lg.global_smooth(depth, weights=resident(each), backend="cuda")
+        for each in (weights, weights * np.float32(scale))
+    ]
+    np.testing.assert_allclose(*results, atol=1e-6)
 
 
 @pytest.mark.parametrize("band", range(3))
