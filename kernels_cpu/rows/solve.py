@@ -1,7 +1,7 @@
-"""The 4×4 systems of guided upsampling, solved by LDLᵀ with one system in each lane.
+"""Small symmetric positive definite systems, solved by LDLᵀ with one system in each lane.
 
-A system is laid out as `layout.py` says: columns of four float64, first the Gram matrix and
-then one right-hand side for each output.
+`factorise` and `substitute` take three equations, as the guided filter has. `solve` adds a fourth,
+for guided upsampling.
 """
 
 from typing import NamedTuple
@@ -11,79 +11,88 @@ from kernels_cpu.simd import LANES, Doubles, Ints, Vector, columns, gather, maxi
 
 SIZE = 4
 
+Triple = tuple[Vector, Vector, Vector]
+
 
 class Factors(NamedTuple):
     """L below its unit diagonal, and the reciprocals of D."""
 
     l10: Vector
     l20: Vector
-    l30: Vector
     l21: Vector
-    l31: Vector
-    l32: Vector
     inverse0: Vector
     inverse1: Vector
     inverse2: Vector
-    inverse3: Vector
+
+
+@inline
+def inverse_pivot(diagonal: Vector, strength: float) -> Vector:
+    """Elimination cannot make the diagonal of a Gram matrix negative, but rounding can."""
+    return 1 / (maximum(diagonal, 0) + strength)
+
+
+@inline
+def factorise(diagonal: Triple, below: Triple, strength: float) -> Factors:
+    """The matrix has this diagonal plus `strength`, and below it these elements, row by row."""
+    (a00, a11, a22), (a10, a20, a21) = diagonal, below
+    inverse0 = inverse_pivot(a00, strength)
+    l10, l20 = a10 * inverse0, a20 * inverse0
+    a21 = a21 - l20 * a10
+    inverse1 = inverse_pivot(a11 - l10 * a10, strength)
+    l21 = a21 * inverse1
+    inverse2 = inverse_pivot(a22 - l20 * a20 - l21 * a21, strength)
+    return Factors(
+        l10=l10, l20=l20, l21=l21, inverse0=inverse0, inverse1=inverse1, inverse2=inverse2
+    )
+
+
+@inline
+def substitute(f: Factors, right: Triple) -> Triple:
+    """The solution for one right-hand side."""
+    y0, y1, y2 = _forward(f, right)
+    return _backward(f, (y0 * f.inverse0, y1 * f.inverse1, y2 * f.inverse2))
+
+
+@inline
+def _forward(f: Factors, b: Triple) -> Triple:
+    """Solve L y = b."""
+    y1 = b[1] - f.l10 * b[0]
+    return b[0], y1, b[2] - f.l20 * b[0] - f.l21 * y1
+
+
+@inline
+def _backward(f: Factors, z: Triple) -> Triple:
+    """Solve Lᵀ x = z."""
+    x1 = z[1] - f.l21 * z[2]
+    return z[0] - f.l10 * x1 - f.l20 * z[2], x1, z[2]
 
 
 @routine
 def solve(
     moments: Doubles, offsets: Ints, outputs: int, fallback: Doubles, strength: float, out: Doubles
 ) -> None:
-    """Solve the systems at `offsets`, pulled towards `fallback` (outputs × 4) by `strength`.
+    """Solve the 4×4 systems at `offsets`, pulled towards `fallback` (outputs × 4) by `strength`.
 
-    `out` gets a vector for each output and coefficient.
+    A system is columns of four float64: the Gram matrix, and then a right-hand side for each
+    output. `out` gets a vector for each output and coefficient.
     """
-    factors = _factorise(moments, offsets, strength)
+    a00, a10, a20, a30 = columns(gather(moments, offsets, SIZE))
+    _, a11, a21, a31 = columns(gather(moments + SIZE, offsets, SIZE))
+    _, _, a22, a32 = columns(gather(moments + 2 * SIZE, offsets, SIZE))
+    _, _, _, a33 = columns(gather(moments + 3 * SIZE, offsets, SIZE))
+    f = factorise((a00, a11, a22), (a10, a20, a21), strength)
+    # The last row of L follows from the factors of the first three equations.
+    a30, a31, a32 = _forward(f, (a30, a31, a32))
+    l30, l31, l32 = a30 * f.inverse0, a31 * f.inverse1, a32 * f.inverse2
+    inverse3 = inverse_pivot(a33 - l30 * a30 - l31 * a31 - l32 * a32, strength)
     for output in range(outputs):
         b0, b1, b2, b3 = columns(gather(moments + (SIZE + output) * SIZE, offsets, SIZE))
         prior = fallback + output * SIZE
         b0, b1 = b0 + strength * prior[0], b1 + strength * prior[1]
         b2, b3 = b2 + strength * prior[2], b3 + strength * prior[3]
-        solution = _substitute(factors, b0, b1, b2, b3)
+        y0, y1, y2 = _forward(f, (b0, b1, b2))
+        x3 = (b3 - l30 * y0 - l31 * y1 - l32 * y2) * inverse3
+        z = y0 * f.inverse0 - l30 * x3, y1 * f.inverse1 - l31 * x3, y2 * f.inverse2 - l32 * x3
+        x0, x1, x2 = _backward(f, z)
         for term in range(SIZE):
-            store(out + (output * SIZE + term) * LANES, solution[term])
-
-
-@inline
-def _factorise(moments: Doubles, offsets: Ints, strength: float) -> Factors:
-    a00, a10, a20, a30 = columns(gather(moments, offsets, SIZE))
-    _, a11, a21, a31 = columns(gather(moments + SIZE, offsets, SIZE))
-    _, _, a22, a32 = columns(gather(moments + 2 * SIZE, offsets, SIZE))
-    _, _, _, a33 = columns(gather(moments + 3 * SIZE, offsets, SIZE))
-    # Elimination cannot make the diagonal of a Gram matrix negative, but rounding can. The maxima
-    # undo that, so each pivot is at least `strength`.
-    inverse0 = 1 / (a00 + strength)
-    l10, l20, l30 = a10 * inverse0, a20 * inverse0, a30 * inverse0
-    a21, a31 = a21 - l20 * a10, a31 - l30 * a10
-    inverse1 = 1 / (maximum(a11 - l10 * a10, 0) + strength)
-    l21, l31 = a21 * inverse1, a31 * inverse1
-    a32 = a32 - l30 * a20 - l31 * a21
-    inverse2 = 1 / (maximum(a22 - l20 * a20 - l21 * a21, 0) + strength)
-    l32 = a32 * inverse2
-    inverse3 = 1 / (maximum(a33 - l30 * a30 - l31 * a31 - l32 * a32, 0) + strength)
-    return Factors(
-        l10=l10,
-        l20=l20,
-        l30=l30,
-        l21=l21,
-        l31=l31,
-        l32=l32,
-        inverse0=inverse0,
-        inverse1=inverse1,
-        inverse2=inverse2,
-        inverse3=inverse3,
-    )
-
-
-@inline
-def _substitute(f: Factors, b0: Vector, b1: Vector, b2: Vector, b3: Vector) -> tuple[Vector, ...]:
-    y1 = b1 - f.l10 * b0
-    y2 = b2 - f.l20 * b0 - f.l21 * y1
-    y3 = b3 - f.l30 * b0 - f.l31 * y1 - f.l32 * y2
-    x3 = y3 * f.inverse3
-    x2 = y2 * f.inverse2 - f.l32 * x3
-    x1 = y1 * f.inverse1 - f.l21 * x2 - f.l31 * x3
-    x0 = b0 * f.inverse0 - f.l10 * x1 - f.l20 * x2 - f.l30 * x3
-    return x0, x1, x2, x3
+            store(out + (output * SIZE + term) * LANES, (x0, x1, x2, x3)[term])
