@@ -24,10 +24,27 @@ PERCENTILES = (0.05, 0.5, 0.99)  # Black, middle and white. Lamps and dead pixel
 MIDDLE_GREY = math.log2(0.18)
 
 # Telling a background of noise from a dark scene. Amounts are in stops.
-NOISE_REACH = 4.0  # Noise stays below its median plus this.
-LEAST_GRAIN = 0.3  # Its neighbouring samples differ by at least this much on average,
-FEATURELESS = 0.9  # and by at least this share of what distant ones do.
+NOISE_REACH = 4.0  # Noise stays below a usual sample of it plus this.
+LEAST_GRAIN = 0.3  # Its neighbouring samples differ by at least this much on average.
 FEWEST_LIT = 4  # Fewer samples above it than this are hot pixels.
+
+
+class NoiseTest(NamedTuple):
+    """Noise differs as much from one sample to the next as over a longer gap. Scenes do not."""
+
+    percentile: float  # Of the sample that is suspected.
+    depth: float  # It lies at least this many stops below white.
+    gap: int  # In samples. 0 is a third of the picture.
+    featureless: float  # Neighbours differ by more than this share of what those pairs do.
+
+
+# The first that holds decides. A short gap allows for noise that stray light makes uneven, but it
+# tells less, so it is trusted only far below white.
+NOISE_TESTS = (
+    NoiseTest(percentile=0.5, depth=0.0, gap=0, featureless=0.9),
+    NoiseTest(percentile=0.25, depth=10.0, gap=8, featureless=0.96),
+    NoiseTest(percentile=0.0625, depth=10.0, gap=8, featureless=0.96),
+)
 
 # Colours that are too bright for the display.
 KNEE = 0.75  # Above this, the brightest channel of a colour bends towards 1.
@@ -140,28 +157,32 @@ def _logs(samples: np.ndarray) -> np.ndarray:
 
 def _levels(logs: np.ndarray) -> np.ndarray:
     """(..., count) -> black, middle and white (..., 3), of what is not noise."""
-    levels = _percentiles(logs)
-    noise = _find_noise(logs, median=levels[..., 1:2])
-    return _percentiles(np.where(noise, np.nan, logs)) if noise.any() else levels
+    levels = _percentiles(logs, PERCENTILES + tuple(test.percentile for test in NOISE_TESTS))
+    least = np.full_like(levels[..., :1], -np.inf)
+    for index, test in reversed(list(enumerate(NOISE_TESTS, len(PERCENTILES)))):
+        suspect = levels[..., index, None]
+        if (is_deep := levels[..., 2:3] - suspect >= test.depth).any():
+            top = suspect + NOISE_REACH
+            least = np.where(is_deep & _is_noise(logs, top, test), top, least)
+    if np.isfinite(least).any():
+        return _percentiles(np.where(logs > least, logs, np.nan), PERCENTILES)
+    return levels[..., : len(PERCENTILES)]
 
 
-def _percentiles(logs: np.ndarray) -> np.ndarray:
-    """(..., count) -> (..., 3), over the samples that are not NaN. Without any, they are 0."""
+def _percentiles(logs: np.ndarray, shares: tuple[float, ...]) -> np.ndarray:
+    """(..., count) -> (..., shares), over the samples that are not NaN. Without any, they are 0."""
     counts = np.count_nonzero(logs == logs, axis=-1, keepdims=True)
-    ranks = (counts * np.array(PERCENTILES)).astype(np.intp)
+    ranks = (counts * np.array(shares)).astype(np.intp)
     return np.nan_to_num(np.take_along_axis(np.sort(logs), ranks, -1))
 
 
-def _find_noise(logs: np.ndarray, median: np.ndarray) -> np.ndarray:
-    """The samples of a background that is nothing but noise. What is lit then sets the exposure.
-
-    Noise differs as much from one sample to the next as it does across the picture. Scenes do not.
-    """
-    lit = logs > median + NOISE_REACH
+def _is_noise(logs: np.ndarray, top: np.ndarray, test: NoiseTest) -> np.ndarray:
+    """Whether the samples up to `top` are nothing but noise, and others can set the exposure."""
+    lit = logs > top
     dim = np.where(lit, np.nan, logs)
-    grain, spread = (_mean_difference(dim, gap) for gap in (1, logs.shape[-1] // 3 + 1))
-    is_noise = (grain > LEAST_GRAIN) & (grain > FEATURELESS * spread)
-    return np.asarray(~lit & (is_noise & (np.count_nonzero(lit, -1, keepdims=True) >= FEWEST_LIT)))
+    grain, spread = (_mean_difference(dim, gap) for gap in (1, test.gap or logs.shape[-1] // 3 + 1))
+    is_grain = (grain > LEAST_GRAIN) & (grain > test.featureless * spread)
+    return np.asarray(is_grain & (np.count_nonzero(lit, -1, keepdims=True) >= FEWEST_LIT))
 
 
 def _mean_difference(logs: np.ndarray, gap: int) -> np.ndarray:

@@ -2,8 +2,8 @@
 
 Each sample becomes a key of 24 bits: its log luminance in fixed point. For a percentile, a block
 counts the keys by their upper 12 bits, finds the bucket that holds its rank, and counts that
-bucket's keys by their lower 12 bits. Each of the three percentiles has a block, which first finds
-the median and tests for a background of noise, as the reference does.
+bucket's keys by their lower 12 bits. Each of the three percentiles has a block, which first tests
+for a background of noise, as the reference does.
 """
 
 import numpy as np
@@ -52,7 +52,12 @@ _STOPS_PER_KEY = float32(1 / _PER_STOP)
 _WHOLE = 10_000  # Ranks are worked out in integers, as parts of this.
 _PARTS = tuple(round(each * _WHOLE) for each in tonemap.PERCENTILES)
 _NOISE_REACH = round(tonemap.NOISE_REACH * _PER_STOP)
-_LEAST_GRAIN, _FEATURELESS = float32(tonemap.LEAST_GRAIN * _PER_STOP), float32(tonemap.FEATURELESS)
+_LEAST_GRAIN = float32(tonemap.LEAST_GRAIN * _PER_STOP)
+# The fields of the tests for noise, each as a tuple that a loop can index.
+_SUSPECTS = tuple(round(test.percentile * _WHOLE) for test in tonemap.NOISE_TESTS)
+_DEPTHS = tuple(round(test.depth * _PER_STOP) for test in tonemap.NOISE_TESTS)
+_GAPS = tuple(test.gap for test in tonemap.NOISE_TESTS)
+_FEATURELESS = tuple(float32(test.featureless) for test in tonemap.NOISE_TESTS)
 _FEWEST_LIT = float32(tonemap.FEWEST_LIT)
 
 
@@ -181,17 +186,28 @@ def _mean_difference(keys: Ints, count: int, lit: int, gap: int) -> float:
 
 
 @device
-def _least_key(keys: Ints, count: int) -> int:
-    """The least key that sets the exposure. It leaves out a background of nothing but noise."""
-    lit, found = _percentile(keys, count, 0, _PARTS[1]) + _NOISE_REACH + 1, ZERO
+def _is_noise(keys: Ints, count: int, lit: int, test: int) -> bool:
+    found = ZERO
     for start in range(thread_index()[0], count, _IN_FLIGHT * _THREADS):
         for i in unrolled(_IN_FLIGHT):
             found += float32(_key(keys, count, start + i * _THREADS) >= lit)
     if _block_sum(found) < _FEWEST_LIT:
-        return int32(0)
+        return False
     grain = _mean_difference(keys, count, lit, 1)
-    spread = _mean_difference(keys, count, lit, divide(count, 3)[0] + 1)
-    return lit if grain > _LEAST_GRAIN and grain > _FEATURELESS * spread else 0
+    spread = _mean_difference(keys, count, lit, _GAPS[test] or divide(count, 3)[0] + 1)
+    return grain > _LEAST_GRAIN and grain > _FEATURELESS[test] * spread
+
+
+@device
+def _least_key(keys: Ints, count: int) -> int:
+    """The least key that sets the exposure. It leaves out a background of nothing but noise."""
+    white = _percentile(keys, count, 0, _PARTS[2])
+    for test in range(int32(len(_SUSPECTS))):
+        suspect = _percentile(keys, count, 0, _SUSPECTS[test])
+        lit = suspect + _NOISE_REACH + 1
+        if white - suspect >= _DEPTHS[test] and _is_noise(keys, count, lit, test):
+            return lit
+    return int32(0)
 
 
 @kernel(_THREADS)

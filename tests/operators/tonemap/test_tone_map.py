@@ -83,10 +83,22 @@ def test_noise_stays_dark_and_a_patch_in_it_keeps_its_colour(backend, noise, sid
     assert 0.5 < picture[83, 103, 0] < 0.9
 
 
-def test_a_noisy_render_with_a_lamp_is_not_taken_for_noise():
+@pytest.mark.parametrize("rows", [30, 80, 140])
+def test_an_uneven_noisy_sky_stays_dark_however_much_of_the_picture_it_is(backend, rows):
+    scene = photo(180, 260) ** 2.2
+    stray = np.linspace(0, 4e-4, rows)[:, None, None] * (1, 0.2, 0)
+    scene[:rows] = np.maximum(np.random.default_rng(0).normal(stray, 1e-4, (rows, 260, 3)), 0)
+    picture = lg.tone_map(scene, backend=backend)
+    assert picture[: rows - 4].mean(axis=(0, 1)).max() < 0.06
+    alone = lg.tone_map(scene[rows:], backend=backend)
+    assert np.abs(picture[rows + 8 :] - alone[8:]).mean() < 0.03
+
+
+@pytest.mark.parametrize("side", [5, 50])
+def test_a_noisy_render_with_a_lamp_is_not_taken_for_noise(backend, side):
     scene = photo(200, 300) ** 2.2 * np.random.default_rng(0).exponential(1, (200, 300, 1))
-    scene[:5, :5] = 1000
-    assert np.median(lg.tone_map(scene)) > 0.2
+    scene[:side, :side] = 1000
+    assert np.median(lg.tone_map(scene, backend=backend)) > 0.2
 
 
 def test_a_meter_steadies_video(backend):
