@@ -11,17 +11,19 @@ from kernels_cpu.rows.common import clear
 from kernels_cpu.rows.holes import check_weights, clear_holes
 from kernels_cpu.rows.pixels import read_row, write_row
 from kernels_cpu.rows.powers import quick_exp2
+from kernels_cpu.rows.prefetching import fetch, upcoming
 from kernels_cpu.runtime.records import address_of
 from kernels_cpu.simd import (
     LANES,
     Floats,
+    Vector,
     load,
     maximum,
     minimum,
     pointer,
+    prefetch,
     square_root,
     store,
-    uniform,
     where_equal,
 )
 from refimpl.global_smooth import NO_WEIGHT, WEAKEST_LINK
@@ -42,13 +44,7 @@ def read_band(job: Job, scratch: Scratch, index: int, top: int) -> int:
     faults = _read_guide(job, index, top, row)
     for y in range(top, min(top + BAND, job.image.height)):
         faults |= _read_guide(job, index, y + 1, below)
-        across = scratch.band + (y - top) * pitch
-        down = scratch.down + (index * job.rows + y) * pitch
-        _find_links(job, row, row + 1, across)
-        _find_links(job, row, below, down)
-        across[width - 1] = 0
-        clear(down, width if y + 1 == job.image.height else 0)
-
+        _find_links(job, scratch, index, y, row, below)
         values, weights = values_at(job, scratch, index, y), row + job.guide.channels * pitch
         fault = read_row(job.image, index, y, 0, width, values, plane)
         if job.weighted:
@@ -73,20 +69,38 @@ def _read_guide(job: Job, index: int, y: int, row: Floats) -> int:
     return faults
 
 
-@routine
-def _find_links(job: Job, first: Floats, second: Floats, links: Floats) -> None:
-    weights = job.guide.channels * job.pitch
-    for x in range(0, job.image.width, LANES):
-        squares = uniform(0)
-        for colour in range(job.colours):
-            at = colour * job.pitch + x
-            difference = load(first + at) - load(second + at)
-            squares += difference * difference
-        if job.weighted and not job.guided:  # A hole has no colour, and so makes no edge.
-            lesser = minimum(load(first + weights + x), load(second + weights + x))
-            squares = where_equal(lesser, 0, 0, squares)
-        exponent = job.strongest - job.falloff * square_root(squares)
-        store(links + x, quick_exp2(maximum(exponent, _WEAKEST_EXPONENT)))
+@inline
+def _find_links(job: Job, scratch: Scratch, index: int, y: int, row: Floats, below: Floats) -> None:
+    """This is the band's busiest loop, so it also fetches what is read and written next."""
+    width, place = job.image.width, (index * job.rows + y) * job.pitch
+    across, down = scratch.band + y % BAND * job.pitch, scratch.down + place
+    guide, image = upcoming(job.guide, index, y + 2, 0), upcoming(job.image, index, y, 0)
+    for x in range(0, width, LANES):
+        fetch(guide, x, job.guide.channels)
+        fetch(image, x, job.image.channels)
+        prefetch(address_of(values_at(job, scratch, index, y) + x))
+        prefetch(address_of(scratch.across + place + x))
+        prefetch(address_of(down + job.pitch + x))
+        store(across + x, _link(job, row + x, row + x + 1))
+        store(down + x, _link(job, row + x, below + x))
+    across[width - 1] = 0
+    clear(down, width if y + 1 == job.image.height else 0)
+
+
+@inline
+def _link(job: Job, first: Floats, second: Floats) -> Vector:
+    pitch = job.pitch
+    red = load(first) - load(second)
+    squares = red * red
+    if job.colours == 3:
+        green = load(first + pitch) - load(second + pitch)
+        blue = load(first + 2 * pitch) - load(second + 2 * pitch)
+        squares += green * green + blue * blue
+    if job.weighted and not job.guided:  # A hole has no colour, and so makes no edge.
+        weights = job.guide.channels * pitch
+        squares = where_equal(minimum(load(first + weights), load(second + weights)), 0, 0, squares)
+    exponent = job.strongest - job.falloff * square_root(squares)
+    return quick_exp2(maximum(exponent, _WEAKEST_EXPONENT))
 
 
 @routine

@@ -28,7 +28,7 @@ from kernels_cpu.simd import (
 )
 from refimpl.global_smooth import WEAKENING
 
-_AHEAD = 8  # Steps along the lines by which memory is prefetched.
+_AHEAD = 16  # Steps along the lines by which memory is prefetched.
 
 
 class Lines(NamedTuple):
