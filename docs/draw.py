@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+import cv2
 import numpy as np
+from scipy import ndimage
 
 import lumagrid as lg
 from bench.images import convert, white
@@ -23,6 +25,11 @@ _PANELS: dict[str, Callable[[dict[str, Any]], list[np.ndarray]]] = {
     "upsample.joint": lambda v: [
         _closer(np.atleast_3d(v[n])) for n in ("photo", "resized", "mask")
     ],
+    "masks-and-depth.stereo": lambda v: [v["left"], *_disparities(v["matched"], v["filled"])],
+    "masks-and-depth.lidar": lambda v: _disparities(_dots(v["points"]), v["blocks"], v["dense"]),
+    "masks-and-depth.upsample": lambda v: [
+        _closer(each) for each in _disparities(v["resized"], v["grainy"], v["large"])
+    ],
     "network": lambda v: [v["crops"][0], *np.split(v["batch"][0] / 5 + 0.5, 4, axis=2)],
     "training.views": lambda v: _interleaved(v["render"][0], *_view(v, 0), *_view(v, 2)),
     "training.network": lambda v: _interleaved(v["photo"][0], v["wanted"][0], v["learnt"][0]),
@@ -31,6 +38,17 @@ _PANELS: dict[str, Callable[[dict[str, Any]], list[np.ndarray]]] = {
 
 def _closer(picture: np.ndarray) -> np.ndarray:
     return picture[130:330, 150:450].repeat(2, axis=0).repeat(2, axis=1)
+
+
+def _disparities(*maps: np.ndarray) -> list[np.ndarray]:
+    """From blue for far to red for near, and black for holes."""
+    levels = [np.uint8(np.clip(4 * np.nan_to_num(each), 0, 255)) for each in maps]
+    colours = [cv2.applyColorMap(each, cv2.COLORMAP_TURBO)[..., ::-1] for each in levels]
+    return [each * (level > 0)[..., None] for each, level in zip(colours, levels, strict=True)]
+
+
+def _dots(points: np.ndarray) -> np.ndarray:
+    return ndimage.maximum_filter(np.nan_to_num(points, posinf=0), 3)
 
 
 def _view(variables: dict[str, Any], index: int) -> list[Any]:
