@@ -2,6 +2,8 @@
 
 import logging
 import os
+import signal
+import sys
 import warnings
 from collections import UserDict
 from collections.abc import Sequence
@@ -12,7 +14,7 @@ import click
 import lumagrid as lg
 from lumagrid._cli import messages
 
-_INTERRUPTED = 130  # As shells report it.
+_BY_SIGNAL = 128  # Shells report a process that a signal ended as this plus the signal's number.
 _SPARE_BLOCKS = 6  # Of 16 MiB: enough to read one photograph of 12 megapixels and write another.
 # Each command, and the module of this package that holds a function of its name.
 _COMMANDS = {
@@ -49,15 +51,25 @@ def command() -> None:
     """Fast edge-aware filters for image files and folders of them."""
 
 
+def _own_the_process() -> None:
+    """Settings that a program which merely calls `main` must not get."""
+    # By default these signals end a process on the spot, and leave a half-written file behind.
+    for name in ("SIGTERM", "SIGHUP"):
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda number, _: sys.exit(_BY_SIGNAL + number))
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, with each error and warning as one line, and return its exit status."""
+    if arguments is None:
+        _own_the_process()
     messages.print_in_any_encoding()
     # Pillow would hand its memory back after each file, and wait for fresh pages for the next.
     os.environ.setdefault("PILLOW_BLOCKS_MAX", str(_SPARE_BLOCKS))
     for library in ("tifffile", "imagecodecs"):  # They log the damage that we then report.
         logging.getLogger(library).setLevel(logging.CRITICAL)
     with warnings.catch_warnings():
-        warnings.filterwarnings("always", category=UserWarning, module="lumagrid")
+        warnings.filterwarnings("always", category=UserWarning)
         warnings.filterwarnings("ignore", module="PIL")  # Ours about damaged Exif name the file.
         warnings.showwarning = messages.warning_printer()
         try:
@@ -70,7 +82,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return error.exit_code
         except click.Abort:
             messages.say("error", "interrupted")
-            return _INTERRUPTED
+            return _BY_SIGNAL + signal.SIGINT
         except messages.EXPECTED_FAULTS as error:
             messages.say("error", messages.explain(error))
             return 1

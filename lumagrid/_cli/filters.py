@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import lumagrid as lg
-from lumagrid._cli.messages import examples
+from lumagrid._cli.messages import examples, say
 from lumagrid._cli.options import FILE, check_options
 from lumagrid._cli.results import edits_files
 from lumagrid._editing import edits
@@ -54,7 +54,10 @@ def enhance(curve: tuple[float, float, float] | None, **options: Any) -> Edit:
 def adjust(**options: Any) -> Edit:
     """Set shadows, highlights and clarity (local Laplacian)."""
     check_options(lg.adjust, options)
-    return edits.adjust(**options)
+    is_idle = not (options["shadows"] or options["highlights"] or options["clarity"])
+    if is_idle:
+        say("note", "nothing changes without --shadows, --highlights or --clarity")
+    return edits.adjust(**options)._replace(changes_nothing=is_idle)
 
 
 @click.command(epilog=examples("smooth scans/ -o smooth/ --sigma-spatial 4 --format tif"))
@@ -92,7 +95,11 @@ def denoise(guide: Path | None, guide_range: Any, weights: Path | None, **option
     return edits.denoise(mask, **options, **_guide_options(guide, guide_range))
 
 
-@click.command(epilog=examples("blur photo.jpg -o soft.jpg --size 9"))
+@click.command(
+    epilog=examples(
+        "blur photo.jpg -o soft.jpg --size 9", "blur - -o - --format png < in.jpg > out.png"
+    )
+)
 @edits_files(
     lg.box_blur,
     size="The side of the square, in pixels; odd.",

@@ -3,8 +3,9 @@
 import codecs
 import io
 import sys
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import click
 
@@ -16,6 +17,7 @@ EXPECTED_FAULTS = (OSError, ValueError, MemoryError, lg.BackendUnavailableError)
 FATAL_FAULTS = (lg.BackendUnavailableError, click.ClickException)
 _PLAIN_SIGNS = {"×": "x", "–": "-", "−": "-"}
 _CLEAR_LINE = "\r\033[K"  # Takes the progress bar's place; it is drawn again below.
+_subject = ContextVar("subject", default="")
 
 
 def print_in_any_encoding() -> None:
@@ -44,10 +46,27 @@ def say(kind: str, text: str) -> None:
     click.echo(f"{start}{kind}: {' '.join(text.splitlines())}", err=True)
 
 
+@contextmanager
+def about(file: object) -> Iterator[None]:
+    """Name a file in the warnings of operators, which see only its pixels."""
+    token = _subject.set(f"{file}: ")
+    try:
+        yield
+    finally:
+        _subject.reset(token)
+
+
 def warning_printer() -> Callable[..., None]:
-    """Says each warning once, though an operator may repeat it for every page."""
-    say_once = cache(say)
-    return lambda message, *_, **__: say_once("warning", _with_flags(str(message)))
+    """Says each warning once, though an operator may repeat it for every page and every file."""
+    said: set[str] = set()
+
+    def show(message: Warning, *_: object, **__: object) -> None:
+        text = _with_flags(str(message))
+        if said.isdisjoint([text, named := _subject.get() + text]):
+            said.add(named)
+            say("warning", named)
+
+    return show
 
 
 def explain(error: BaseException) -> str:

@@ -13,6 +13,7 @@ from lumagrid._cli.batch import for_each_picture
 from lumagrid._cli.messages import examples, say
 from lumagrid._cli.options import check_options, inputs_and_output, options_of
 from lumagrid._cli.plan import find_images, require_absent
+from lumagrid._cli.streams import opened
 from lumagrid._editing import layers
 from lumagrid._files.pixels import as_rgb, is_opaque
 
@@ -100,7 +101,7 @@ def _fill(stack: _Stack, sources: list[Path], options: dict[str, Any]) -> list[P
             raise click.ClickException(f"cannot write the array: {error.strerror}") from None
         rows.append(sources[index])
 
-    for_each_picture(sources, lambda index: lg.read(sources[index]), append)
+    for_each_picture(sources, lambda index: lg.read(opened(sources[index])), append)
     if not rows:
         raise click.exceptions.Exit(1)
     stack.finish()

@@ -8,6 +8,7 @@ from typing import Any
 import click
 import numpy as np
 
+from lumagrid._cli.streams import input_path
 from lumagrid._executor.execute import BACKENDS
 from lumagrid._files.formats import BY_SUFFIX
 from lumagrid._operators import bgu_fit, blur
@@ -80,7 +81,7 @@ def check_options(function: Callable[..., Any], options: dict[str, Any]) -> None
 
 def inputs_and_output(output_help: str) -> Decorator:
     return _together(
-        click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=Path),
+        click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=input_path),
         click.option("-o", "--output", required=True, metavar="OUTPUT", help=output_help),
         click.option("--overwrite", is_flag=True, help="Replace files that exist."),
         click.option("-r", "--recursive", is_flag=True, help="Take the files in subfolders too."),
@@ -88,12 +89,14 @@ def inputs_and_output(output_help: str) -> Decorator:
 
 
 image_files = _together(
-    inputs_and_output("A file for one input file, or else a folder."),
+    inputs_and_output(
+        "A file for one input file, or else a folder. A - is standard output or input."
+    ),
     click.option(
         "--format",
         "suffix",
         type=click.Choice([suffix[1:] for suffix in BY_SUFFIX], case_sensitive=False),
-        help="The format of files in an output folder; by default, each input's.",
+        help="For an output folder or standard output; by default, each input's.",
     ),
     click.option(
         "--quality",

@@ -1,6 +1,7 @@
 """Which files a command reads, and where each result goes."""
 
 import os
+import sys
 import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import NamedTuple
 import click
 
 from lumagrid._cli.messages import say
+from lumagrid._cli.streams import STDIN, STDOUT
 from lumagrid._files.formats import SUFFIX_NAMES, format_of, has_image_suffix
 
 _NAMES_SHOWN = 3
@@ -30,7 +32,8 @@ class Job(NamedTuple):
 
     @property
     def replaces_source(self) -> bool:
-        return self.result.exists() and self.result.samefile(self.source)
+        source = 0 if self.source is STDIN else self.source  # A shell may have opened the file.
+        return self.result.exists() and os.path.samestat(self.result.stat(), os.stat(source))
 
 
 def find_images(inputs: Sequence[Path], recursive: bool, output: Path) -> list[Source]:
@@ -54,7 +57,8 @@ def _list(folder: Path, recursive: bool, output: Path) -> list[Source]:
             images.append(Source(folder / subfolder, subfolder.parent))
             continue
         for entry in (each for each in entries if not each.name.startswith(".")):
-            if has_image_suffix(entry) and not entry.is_dir():
+            # Opening a named pipe would wait for ever. A broken link is reported when it is read.
+            if has_image_suffix(entry) and (os.path.isfile(entry) or not os.path.exists(entry)):
                 images.append(Source(entry, subfolder))
             elif not (recursive and entry.is_dir()) or entry.is_symlink():  # A link may be a loop.
                 skipped.append(str(subfolder / entry.name))
@@ -77,7 +81,15 @@ def plan_jobs(
     usual_suffix: Callable[[Path], str],
 ) -> list[Job]:
     """A job for each image, such that no two write to one file."""
-    if _names_folder(output, one_file):
+    if output == "-":
+        if compare or not one_file:
+            raise click.UsageError("standard output takes one picture: name a file or a folder")
+        if sys.stdout.isatty():
+            raise click.UsageError("a picture is never written to a terminal: redirect it with >")
+        results = [STDOUT]
+    elif _names_folder(output, one_file):
+        if any(path is STDIN for path, _ in sources):
+            raise click.UsageError("standard input has no name: give it alone, and name a file")
         results = [
             Path(output, subfolder, path.stem + (f".{suffix}" if suffix else usual_suffix(path)))
             for path, subfolder in sources

@@ -1,19 +1,21 @@
 """Running an edit over files, and writing what it gives."""
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import wraps
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import lumagrid as lg
+from lumagrid._cli import streams
 from lumagrid._cli.batch import for_each_picture
-from lumagrid._cli.messages import say
+from lumagrid._cli.messages import about, say
 from lumagrid._cli.options import Decorator, image_files, options_of
 from lumagrid._cli.plan import Job, find_images, plan_jobs, require_absent
 from lumagrid._editing import layers, light, showing
 from lumagrid._editing.layers import Edit
 from lumagrid._files import reading, writing
-from lumagrid._files.formats import TIFF, format_of, has_image_suffix
+from lumagrid._files.formats import TIFF, Format, format_named, format_of, has_image_suffix
 
 
 class Files(NamedTuple):
@@ -48,44 +50,58 @@ def _run(edit: Edit, files: Files) -> int:
     usual_suffix = _display_suffix if edit.ends_linear_light else lambda source: source.suffix
     one_file = [each.path for each in sources] == list(files.inputs) and len(sources) == 1
     jobs = plan_jobs(sources, one_file, files.output, files.suffix, files.compare, usual_suffix)
-    if files.quality and not any(_takes_quality(job.result) for job in jobs):
-        say("note", "--quality has no effect, because every result is in a lossless format")
+    kinds: dict[Job, Format] = {}  # That of standard output is known only once there is input.
 
     def read(index: int) -> lg.Picture:
         job = jobs[index]
         for path in () if files.overwrite else job.outputs:
             require_absent(path)
-        holds_pages = has_image_suffix(job.result) and format_of(job.result) is TIFF
-        return reading.read_stack(job.source) if holds_pages else lg.read(job.source)
+        source = streams.opened(job.source)
+        if job.result is streams.STDOUT:
+            kinds[job] = format_named(files.suffix) if files.suffix else streams.format_in(source)
+        elif has_image_suffix(job.result):
+            kinds[job] = format_of(job.result)
+        return reading.read_stack(source) if kinds.get(job) is TIFF else lg.read(source)
 
     def finish(index: int, picture: lg.Picture, read_ahead: Callable[[], None]) -> None:
-        _finish(jobs[index], edit, picture, files.quality, read_ahead)
+        _finish(jobs[index], kinds[jobs[index]], edit, picture, files.quality, read_ahead)
 
-    return min(for_each_picture([job.source for job in jobs], read, finish), 1)
+    failures = for_each_picture([job.source for job in jobs], read, finish)
+    if files.quality and kinds and not any(kind.takes_quality for kind in kinds.values()):
+        say("note", "--quality has no effect, because every result is in a lossless format")
+    return min(failures, 1)
 
 
 def _display_suffix(source: Path) -> str:
     return ".png" if has_image_suffix(source) and format_of(source).linear else source.suffix
 
 
-def _takes_quality(path: Path) -> bool:
-    return has_image_suffix(path) and format_of(path).takes_quality
-
-
 def _finish(
-    job: Job, edit: Edit, before: lg.Picture, quality: int | None, read_ahead: Callable[[], None]
+    job: Job,
+    kind: Format,
+    edit: Edit,
+    before: lg.Picture,
+    quality: int | None,
+    read_ahead: Callable[[], None],
 ) -> None:
     if job.replaces_source:
+        if edit.changes_nothing:  # Encoding it again could only make it worse.
+            return
         writing.require_whole(job.result, before._storage.losses)
     if layers.meanings(before).bands and not edit.reaches_bands:
         say("warning", f"{job.source}: its further bands were left as they are")
     left = showing.preview(before) if job.comparison else None  # Edits may reuse the pixels.
-    after = layers.apply(edit, before, format_of(job.result))
+    with about(job.source):
+        after = layers.apply(edit, before, kind)
     read_ahead()
-    stored = _encoded_for(job.result, after)
-    quality = quality if _takes_quality(job.result) else None
+    stored = _encoded_for(job.result, kind, after)
+    quality = quality if kind.takes_quality else None
     job.result.parent.mkdir(parents=True, exist_ok=True)
-    if job.replaces_source:
+    if job.result is streams.STDOUT:
+        options: Any = {"quality": quality, "channel_axis": -1, "format": kind.suffixes[0]}
+        lg.write(sys.stdout.buffer, stored.pixels, like=stored, **options)
+        sys.stdout.buffer.flush()
+    elif job.replaces_source:
         writing.store(job.result, stored.pixels, stored, quality, -1, only_whole=True)
     else:
         lg.write(job.result, stored.pixels, like=stored, quality=quality, channel_axis=-1)
@@ -94,9 +110,8 @@ def _finish(
         lg.write(job.comparison, sheet.pixels, like=sheet)
 
 
-def _encoded_for(path: Path, picture: lg.Picture) -> lg.Picture:
+def _encoded_for(path: Path, kind: Format, picture: lg.Picture) -> lg.Picture:
     """A picture on the tone curve that readers of this file's format will assume."""
-    kind = format_of(path)
     if kind.linear and light.is_display_encoded(picture):
         return layers.converted(picture, light.as_light)
     if light.is_hdr(picture) and not kind.holds_floats:

@@ -89,7 +89,7 @@ def adjust(**options: Any) -> Edit:
         if not light.in_logs(picture, options["value_range"]):
             return sliders.colours(layer)
         # The sliders are made for the curve of a display, and keep its black and its white.
-        encoded = colour.to_srgb(as_type(picture.pixels, "float32"))
+        encoded = colour.to_srgb(light.without_infinity(as_type(picture.pixels, "float32")))
         shown = replace(picture, pixels=np.clip(encoded, 0, 1), linear=False)
         change = sliders.colours(layer._replace(picture=shown)).pixels - shown.pixels
         adjusted = colour.from_srgb(encoded + change)

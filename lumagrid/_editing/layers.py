@@ -38,6 +38,7 @@ class Edit(NamedTuple):
     alpha: Callable[[np.ndarray], np.ndarray] = np.asarray
     reaches_bands: bool = True
     ends_linear_light: bool = False  # Whether its results are for display.
+    changes_nothing: bool = False
 
 
 def pages_of(picture: Picture) -> np.ndarray:

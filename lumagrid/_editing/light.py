@@ -12,6 +12,7 @@ from lumagrid import Picture
 from lumagrid._files import colour
 from lumagrid._files.picture import ColourTags
 from lumagrid._files.pixels import as_type
+from lumagrid._warning import warn
 
 # ACEScct, the curve on which linear footage is graded: logarithmic above a straight toe.
 _TOE_END, _TOE_SLOPE, _TOE_OFFSET = 2.0**-7, 10.5402377416545, 0.0729055341958355
@@ -30,13 +31,22 @@ def in_logs(picture: Picture, value_range: Any) -> bool:
     return is_hdr(picture) and value_range is None
 
 
+def without_infinity(light: np.ndarray) -> np.ndarray:
+    """A render's sun often overflows float16. It is then at least as bright as anything else."""
+    if not (is_infinite := np.isinf(light)).any():
+        return light
+    warn("its infinite values were taken as its brightest light, or if negative as black")
+    brightest = light.max(where=np.isfinite(light), initial=1)
+    return np.where(is_infinite, brightest * (light > 0), light)
+
+
 def binnable(colours: Picture, value_range: Any) -> np.ndarray:
     """Pixels in which equal steps look about equal."""
     if not in_logs(colours, value_range):
         return colours.pixels
-    if colours.pixels.max() > np.float32(_BRIGHTEST):
+    light = np.maximum(without_infinity(as_type(colours.pixels, "float32")), 0)
+    if light.max() > np.float32(_BRIGHTEST):
         raise ValueError("light above 65504 cannot be filtered: scale it down, or use tonemap")
-    light = np.maximum(as_type(colours.pixels, "float32"), 0)
     logs = (np.log2(np.maximum(light, _TOE_END)) + _STOPS_BELOW_WHITE) / _STOPS
     return np.where(light <= _TOE_END, _TOE_SLOPE * light + _TOE_OFFSET, logs)
 
@@ -74,6 +84,8 @@ def as_light(colours: Picture) -> Picture:
     A profile's own curve is taken to be that of sRGB.
     """
     tags, values = colours._storage.colour_tags, as_type(colours.pixels, "float32")
+    if colours.pixels.dtype.kind == "f":
+        values = without_infinity(values)
     television = tags.cicp and {colour.PQ: _from_pq, colour.HLG: _from_hlg}.get(tags.cicp[1])
     if television:
         values = television(values)

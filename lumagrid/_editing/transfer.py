@@ -10,8 +10,14 @@ from lumagrid._editing import layers, light
 from lumagrid._editing.edits import weights_from
 from lumagrid._editing.layers import Edit, Layer
 from lumagrid._files import colour
+from lumagrid._files.picture import ColourTags
+from lumagrid._files.pixels import range_of
+from lumagrid._warning import warn
 
 _SHAPE_TOLERANCE = 1.5  # Pixels of the small copy, whose size was rounded when it was made.
+# Two pictures are compared by the means of 8×8 blocks, each of 16×16 samples.
+_BLOCKS, _SAMPLES = 8, 16
+_UNLIKE = 0.04  # Of the range. Scaling and compression change those means far less.
 
 
 def learn(
@@ -46,6 +52,7 @@ def learn(
             dtype=None if target_range else _result_type(picture, target),
             backend=options["backend"],
         )
+        _warn_unless_copy(source, weights, layer, value_range)
         pixels = light.from_log(result) if to_light else result
         return replace(_in_colours_of(target, picture), pixels=pixels)
 
@@ -81,6 +88,39 @@ def _require_same_view(source: lg.Picture, picture: lg.Picture) -> None:
         )
     if light.is_hdr(source) != light.is_hdr(picture):
         raise ValueError("only one of it and SMALL_IN is linear HDR: save both in one format")
+
+
+def _warn_unless_copy(source: lg.Picture, weights: Any, layer: Layer, value_range: Any) -> None:
+    """The edit is a function of place and of SMALL_IN's numbers, so it suits no others."""
+    small, large = (_primaries(each) for each in (source, layer.picture))
+    if small and large and not colour.same(small, large):
+        warn("it has another colour space than SMALL_IN: export both with one profile")
+    difference = _unit_samples(source, value_range) - _unit_samples(layer.picture, value_range)
+    for each in (weights, layer.weights):
+        if each is not None:
+            difference = np.where(np.atleast_3d(_samples(each)) > 0, difference, 0)
+    means = difference.reshape(_BLOCKS, _SAMPLES, _BLOCKS, _SAMPLES, -1).mean(axis=(1, 3))
+    if np.sqrt(np.mean(means**2)) > _UNLIKE:
+        warn("SMALL_IN does not look like a copy of it: make SMALL_IN by scaling it, unedited")
+
+
+def _primaries(picture: lg.Picture) -> tuple[float, ...] | None:
+    """As a profile gives them. None if the file names none, as when an editor has stripped them."""
+    tags, profile = picture._storage.colour_tags, picture.icc_profile
+    if not profile and tags != ColourTags():
+        profile = colour.profile_for(tags, 3)
+    return colour.profile_primaries(profile) if profile else picture.metadata.get("chromaticities")
+
+
+def _samples(image: np.ndarray) -> np.ndarray:
+    places = (np.arange(_BLOCKS * _SAMPLES) + 0.5) / (_BLOCKS * _SAMPLES)
+    return image[np.ix_(*((places * side).astype(int) for side in image.shape[:2]))]
+
+
+def _unit_samples(picture: lg.Picture, value_range: Any) -> np.ndarray:
+    values = light.binnable(replace(picture, pixels=_samples(picture.pixels)), value_range)
+    black, white = value_range or range_of(values.dtype)
+    return (values.astype(np.float32) - black) / (white - black)
 
 
 def _size_of(picture: lg.Picture) -> str:

@@ -43,7 +43,12 @@ def test_options_and_defaults_are_the_functions(run, line, function, options):
 
 @pytest.mark.parametrize(
     "line",
-    ["enhance --detail 0", "smooth --sigma-color 0.01", "denoise --sigma-color 0.01", "adjust"],
+    [
+        "enhance --detail 0",
+        "smooth --sigma-color 0.01",
+        "denoise --sigma-color 0.01",
+        "adjust --clarity 1e-4",
+    ],
 )
 def test_hdr_keeps_its_range(run, line):
     light = np.repeat(np.float16([0.001, 0.18, 5000]), 20)[:, None, None] * np.ones((9, 3), "f2")
