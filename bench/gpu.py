@@ -27,6 +27,8 @@ SHARED_TESTS = [
     "tests/operators/test_oracles.py",
     "tests/operators/test_routes.py",
     *[f"tests/operators/{name}" for name in ("bgu", "bilateral", "blur", "laplacian", "normalize")],
+    "tests/operators/global_smooth/test_global_smooth.py",
+    "tests/operators/global_smooth/test_fill_holes.py",
     "tests/api/test_arguments.py",
 ]
 SANITIZED_TEST = "tests/cuda/test_schedules.py::test_every_kernel[forwards]"

@@ -14,6 +14,7 @@ from bench.workloads import picture
 
 _WIDE = OPERATORS["blur-wide"].options["size"]
 _OPENCV_SIGMA_COLOR = 75  # About our 0.1, for three channels of 255.
+_OPENCV_SMOOTHER = (100, 0.01 * 255 * 3**0.5)  # Our defaults, for three channels of 255.
 _MEAN, _STD = (np.float32(IMAGENET[name]) for name in ("mean", "std"))
 
 
@@ -28,6 +29,14 @@ def _scipy_blur(size: int, image: np.ndarray, out: np.ndarray) -> None:
 def _opencv_bilateral(image: np.ndarray, out: np.ndarray) -> None:
     """The exact filter, which the grid approximates, over the same reach."""
     cv2.bilateralFilter(image, -1, 0.1, 1.12 * 8, out)
+
+
+def opencv_fill(depth: np.ndarray, guide: np.ndarray) -> np.ndarray:
+    """The smoothed data over the smoothed mask. Where that underflows, holes stay."""
+    smooth = cv2.ximgproc.createFastGlobalSmootherFilter(guide, *_OPENCV_SMOOTHER).filter
+    valid = np.isfinite(depth)
+    with np.errstate(all="ignore"):
+        return np.where(valid, depth, smooth(np.where(valid, depth, 0)) / smooth(np.float32(valid)))
 
 
 def _numpy_normalize(image: np.ndarray, out: np.ndarray) -> None:
@@ -65,6 +74,12 @@ def everyday_races() -> Iterator[tuple[str, Call, str, Call]]:
     ours = partial(lg.joint_upsample, photo[::8, ::8, 0].astype(np.float32), photo)
     rival = partial(lg.color_bilateral, photo, 1.5, radius=2)
     yield "`joint_upsample` of depth from an eighth", ours, "Our `radius=2`", rival
+    depth = photo[..., 0] / np.float32(50)
+    points = np.where(np.random.default_rng(0).random(depth.shape) < 0.01, depth, np.nan)
+    rival = partial(cv2.ximgproc.fastGlobalSmootherFilter, photo, depth, *_OPENCV_SMOOTHER)
+    yield "`global_smooth` of depth", partial(lg.global_smooth, depth, guide=photo), "OpenCV", rival
+    ours, rival = (partial(fill, points, photo) for fill in (lg.fill_holes, opencv_fill))
+    yield "`fill_holes` from 1% of the pixels", ours, "OpenCV's smoother, twice", rival
     ours = partial(lg.adjust, photo, shadows=0.5, highlights=-0.5, clarity=0.3)
     yield "`adjust`", ours, "Our `local_laplacian`", partial(lg.local_laplacian, photo)
     hdr = (photo / np.float32(255)) ** 3

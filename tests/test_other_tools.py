@@ -13,6 +13,7 @@ from scipy import ndimage
 import lumagrid as lg
 from bench.color import psnr
 from bench.images import photo
+from bench.rivals import opencv_fill
 from docs.examples import ROOT
 
 
@@ -50,6 +51,29 @@ def test_opencvs_bilateral_filter(channels, d, color, space):
     assert psnr(ours / 255, theirs / 255) > psnr(image / 255, theirs / 255) + 12
 
 
+needs_contrib = pytest.mark.skipif(
+    not hasattr(cv2, "ximgproc"), reason="needs opencv-contrib-python-headless, as in the extra"
+)
+
+
+@needs_contrib
+@pytest.mark.parametrize(("strength", "color"), [(100, 4), (3000, 10)])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_opencvs_global_smoother(channels, strength, color):
+    image, guide = photo(200, 300), photo(200, 300, channels, "uint8")
+    theirs = cv2.ximgproc.fastGlobalSmootherFilter(guide, image, strength, color)
+    ours = lg.global_smooth(image, strength, color / (255 * channels**0.5), guide=guide)
+    np.testing.assert_allclose(ours, theirs, atol=1e-3)
+
+
+@needs_contrib
+def test_filling_with_opencvs_global_smoother():
+    """No step in this guide is as strong as those that the recipe leaves out."""
+    guide, depth = photo(200, 300, 3, "uint8") // 4 * 3, np.full((200, 300), np.nan, np.float32)
+    depth[::5, ::5] = guide[::5, ::5, 2] / 255
+    np.testing.assert_allclose(lg.fill_holes(depth, guide), opencv_fill(depth, guide), atol=1e-4)
+
+
 def test_pytorchs_bilinear_resizing():
     torch = pytest.importorskip("torch")
     scores, guide = torch.rand(2, 5, 6, 7), torch.zeros(2, 3, 25, 31)
@@ -64,6 +88,8 @@ def test_every_other_recipe_is_marked_as_untried():
         *(
             "OpenCV `blur",
             "OpenCV `bilateralFilter",
+            "OpenCV `ximgproc.fastGlobalSmootherFilter",
+            "OpenCV `ximgproc.createFastGlobalSmootherFilter",
             "SciPy `uniform_filter",
             "PyTorch `interpolate",
         ),

@@ -23,6 +23,7 @@ _COMMANDS = {
     "demo": "demo",
     "denoise": "filters",
     "enhance": "filters",
+    "fill": "filters",
     "info": "machine",
     "normalize": "normalize",
     "smooth": "filters",

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
 import lumagrid as lg
 from lumagrid._cli.messages import examples, say
@@ -93,6 +94,25 @@ def denoise(guide: Path | None, guide_range: Any, weights: Path | None, **option
     check_options(lg.color_bilateral, options)
     mask = edits.weights_from(lg.read(weights)) if weights else None
     return edits.denoise(mask, **options, **_guide_options(guide, guide_range))
+
+
+@click.command(epilog=examples("fill depth.png --guide photo.jpg -o filled.png"))
+@click.option("--guide", type=FILE, required=True, help="A picture of the same scene and size.")
+@edits_files(
+    lg.fill_holes,
+    valid="A grey image that is black at the holes. With it, zeros in INPUT are values.",
+    guide_range=_GUIDE_RANGE,
+)
+def fill(guide: Path, guide_range: Any, valid: Path | None, backend: str) -> Edit:
+    """Fill the holes of a depth map along a picture's edges (global smoother).
+
+    Holes are NaN and infinity, clear pixels, and a file's no-data value. In an integer file
+    without such a value, they are the zeros.
+    """
+    no_pictures = np.empty((0, 1, 1), np.uint8)
+    check_options(lg.fill_holes, {"guide": no_pictures, "guide_range": guide_range})
+    mask = edits.weights_from(lg.read(valid)) if valid else None
+    return edits.fill(mask, backend=backend, **_guide_options(guide, guide_range))
 
 
 @click.command(

@@ -42,6 +42,7 @@ _KINDS: dict[str, dict[str, Any]] = {
     "radius": {"type": int},
     "std": _PER_CHANNEL,
     "target_range": _RANGE,
+    "valid": {"type": FILE},
     "value_range": _RANGE,
     "weights": {"type": FILE},
 }

@@ -11,6 +11,7 @@ import lumagrid as lg
 from lumagrid._editing import hidden, layers, light
 from lumagrid._editing.layers import Edit, Layer
 from lumagrid._files import colour
+from lumagrid._files.picture import NO_DATA
 from lumagrid._files.pixels import as_type, range_of, rounded, sparing_glow, with_room
 
 # From values and their weights, with the operator's options, to new values of the same type.
@@ -109,6 +110,28 @@ def denoise(mask: np.ndarray | None, **options: Any) -> Edit:
         return lg.color_bilateral(values, weights=layers.product(weights, mask), **options)
 
     return filtering(weighted, **options)
+
+
+def fill(mask: np.ndarray | None, guide: np.ndarray, **options: Any) -> Edit:
+    """The values are measurements, so no curve is applied to them."""
+
+    def colours(layer: Layer) -> lg.Picture:
+        picture, pixels = layer.picture, layer.picture.pixels
+        for option, other in (("--guide", guide), ("--valid", mask)):
+            if other is not None and other.shape[:2] != pixels.shape[:2]:
+                raise ValueError(f"it has another size than {option}: they must be the same pixels")
+        valid = np.isfinite(pixels).all(axis=-1, keepdims=True)
+        if pixels.dtype.kind != "f" and mask is None and NO_DATA not in picture.metadata:
+            valid = pixels.any(axis=-1, keepdims=True)
+        for weights in (mask, layer.weights):
+            valid &= weights is None or weights > 0
+        filled = lg.fill_holes(pixels, guide, valid=valid, **options)
+        return replace(picture, pixels=filled, linear=picture.linear or layer.destination.linear)
+
+    def alpha(values: np.ndarray) -> np.ndarray:
+        return np.where(values > 0, values, values.dtype.type(range_of(values.dtype)[1]))
+
+    return Edit(colours, alpha, keeps_gaps=False)
 
 
 def blur(**options: Any) -> Edit:

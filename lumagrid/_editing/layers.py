@@ -37,6 +37,7 @@ class Edit(NamedTuple):
     colours: Callable[[Layer], Picture]
     alpha: Callable[[np.ndarray], np.ndarray] = np.asarray
     reaches_bands: bool = True
+    keeps_gaps: bool = True  # Whether no-data pixels are marked again in the result.
     ends_linear_light: bool = False  # Whether its results are for display.
     changes_nothing: bool = False
 
@@ -150,7 +151,7 @@ def _edit_layer(
             result = replace(result, metadata={**result.metadata, NO_DATA: str(black)})
         # A real value that comes out as the marker would turn into a gap.
         values[_gaps(values, marker)[..., 0]] = np.clip(marker + 1, black, white - 1)
-    if (gaps := centre(gaps, values)).any():
+    if edit.keeps_gaps and (gaps := centre(gaps, values)).any():
         values[gaps[..., 0]] = marker
     return result
 
