@@ -124,6 +124,7 @@ OPERATORS = {
     "global": Operator(lg.global_smooth, {"sigma_color": 0.05}),
     "global-joint": Operator(lg.global_smooth, {}, _guided_with_holes, (3,), _COMMON_TYPES),
     "fill": Operator(lg.fill_holes, {}, _guided_with_mask, (1, 3, 5), _COMMON_TYPES),
+    "denoise": Operator(lg.denoise),
     "laplacian": Operator(lg.local_laplacian),
     "laplacian-paris": Operator(
         lg.local_laplacian,

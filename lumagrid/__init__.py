@@ -11,6 +11,7 @@ from lumagrid._operators.bilateral import bilateral_filter
 from lumagrid._operators.blur import box_blur
 from lumagrid._operators.color_bilateral import color_bilateral
 from lumagrid._operators.curves import paris_curve
+from lumagrid._operators.denoise import denoise, estimate_noise
 from lumagrid._operators.global_smooth import fill_holes, global_smooth
 from lumagrid._operators.guided import guided_filter
 from lumagrid._operators.joint_upsample import joint_upsample
@@ -33,6 +34,8 @@ __all__ = [
     "bilateral_filter",
     "box_blur",
     "color_bilateral",
+    "denoise",
+    "estimate_noise",
     "fill_holes",
     "global_smooth",
     "guided_filter",

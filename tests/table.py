@@ -30,6 +30,7 @@ TOLERANCES = {
     lg.color_bilateral: WEIGHTS,
     lg.fill_holes: LINKS,
     lg.global_smooth: LINKS,
+    lg.denoise: SUMS,
     lg.joint_upsample: WEIGHTS,
     lg.local_laplacian: PYRAMIDS,
     lg.normalize: SUMS,
