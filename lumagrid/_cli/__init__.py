@@ -1,5 +1,7 @@
 """The `lumagrid` command."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -16,6 +18,7 @@ from lumagrid._cli import messages
 
 _BY_SIGNAL = 128  # Shells report a process that a signal ended as this plus the signal's number.
 _SPARE_BLOCKS = 6  # Of 16 MiB: enough to read one photograph of 12 megapixels and write another.
+_TURN_SECONDS = 2e-4  # A decoder takes the GIL back for each band, and would wait 5 ms each time.
 # Each command, and the module of this package that holds a function of its name.
 _COMMANDS = {
     "adjust": "filters",
@@ -54,6 +57,8 @@ def command() -> None:
 
 def _own_the_process() -> None:
     """Settings that a program which merely calls `main` must not get."""
+    atexit.register(gc.freeze)  # Collecting Numba's objects would take a tenth of a second.
+    sys.setswitchinterval(_TURN_SECONDS)
     # By default these signals end a process on the spot, and leave a half-written file behind.
     for name in ("SIGTERM", "SIGHUP"):
         if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:

@@ -101,7 +101,9 @@ def _fill(stack: _Stack, sources: list[Path], options: dict[str, Any]) -> list[P
             raise click.ClickException(f"cannot write the array: {error.strerror}") from None
         rows.append(sources[index])
 
-    for_each_picture(sources, lambda index: lg.read(opened(sources[index])), append)
+    for_each_picture(
+        sources, lambda index: lg.read(opened(sources[index])), append, options["backend"]
+    )
     if not rows:
         raise click.exceptions.Exit(1)
     stack.finish()

@@ -37,14 +37,14 @@ def edits_files(function: Callable[..., Any], **helps: str) -> Decorator:
         @wraps(make_edit)
         def callback(**options: Any) -> int:
             files = Files(**{name: options.pop(name) for name in Files._fields})
-            return _run(make_edit(**options), files)
+            return _run(make_edit(**options), files, options["backend"])
 
         return image_files(options_of(function, **helps)(callback))
 
     return decorate
 
 
-def _run(edit: Edit, files: Files) -> int:
+def _run(edit: Edit, files: Files, backend: str) -> int:
     """Edit each file, and return the exit status."""
     sources = find_images(files.inputs, files.recursive, Path(files.output))
     usual_suffix = _display_suffix if edit.ends_linear_light else lambda source: source.suffix
@@ -66,7 +66,7 @@ def _run(edit: Edit, files: Files) -> int:
     def finish(index: int, picture: lg.Picture, read_ahead: Callable[[], None]) -> None:
         _finish(jobs[index], kinds[jobs[index]], edit, picture, files.quality, read_ahead)
 
-    failures = for_each_picture([job.source for job in jobs], read, finish)
+    failures = for_each_picture([job.source for job in jobs], read, finish, backend)
     if files.quality and kinds and not any(kind.takes_quality for kind in kinds.values()):
         say("note", "--quality has no effect, because every result is in a lossless format")
     return min(failures, 1)

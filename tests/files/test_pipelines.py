@@ -18,8 +18,8 @@ from bench.images import photo
 from lumagrid._cli import command, main
 from lumagrid._files import colour
 from lumagrid._files.picture import ColourTags
+from tests import processes
 from tests.files.others import SRGB_PROFILE, load, planes, sample, save
-from tests.processes import ROOT
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs named pipes and signals")
 REFERENCE = "--backend reference"
@@ -107,7 +107,7 @@ def test_a_signal_in_the_middle_of_a_file_leaves_none_of_it(name):
         sys.exit(main())
     """
     line = [sys.executable, "-c", program, *f"blur in.png -o out/a.png {REFERENCE}".split()]
-    status = subprocess.run(line, env={**os.environ, "PYTHONPATH": str(ROOT)}).returncode
+    status = subprocess.run(line, env={**os.environ, "PYTHONPATH": str(processes.ROOT)}).returncode
     assert (status, os.listdir("out")) == (128 + getattr(signal, name), [])
 
 
@@ -178,3 +178,25 @@ def test_help_ends_with_examples_that_parse(run, name, monkeypatch):
         program, used, *arguments = shlex.split(example.partition("<")[0].partition(">")[0])
         assert (program, used) == ("lumagrid", name)
         command.commands[name].make_context(name, arguments)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+def test_a_filter_imports_only_what_it_needs(backend):
+    save("in.jpg", sample())
+    unwanted = {"dask", "imagecodecs", "OpenImageIO", "tifffile", "torch", "lumagrid._cli.demo"}
+    unwanted |= {"numba", "importlib.metadata"} if backend == "reference" else {"scipy.ndimage"}
+    line = [
+        "blur",
+        os.path.abspath("in.jpg"),
+        "-o",
+        os.path.abspath("out.jpg"),
+        "--backend",
+        backend,
+    ]
+    code = f"""
+        import sys
+        from lumagrid._cli import main
+        assert main({line}) == 0
+        assert not {unwanted} & set(sys.modules), {unwanted} & set(sys.modules)
+    """
+    processes.run(code)
