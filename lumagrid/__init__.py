@@ -3,6 +3,7 @@
 import sys
 
 import kernels_cpu.jit.forks  # noqa: F401  It must be watching before the first fork.
+from lumagrid import _docstrings
 from lumagrid._files import Picture, read, write
 from lumagrid._operators.adjust import adjust
 from lumagrid._operators.bgu import bgu_apply, bgu_upsample
@@ -47,6 +48,9 @@ __all__ = [
     "tone_map",
     "write",
 ]
+
+for _name in filter(str.islower, __all__):
+    _docstrings.complete(globals()[_name], globals())
 
 # Pickles from release 0.1.0 look for functions and curves in the modules that held them then.
 sys.modules["lumagrid._curves"] = sys.modules[paris_curve.__module__]

@@ -23,10 +23,26 @@ def test_examples_run(page):
     assert run_examples(page)["lg"] is lg
 
 
-@pytest.mark.parametrize("name", [name for name in FUNCTIONS if ">>>" in getattr(lg, name).__doc__])
+@pytest.mark.parametrize("name", FUNCTIONS)
 def test_docstring_examples(name):
     (example,) = doctest.DocTestFinder().find(getattr(lg, name), globs={})
     assert doctest.DocTestRunner().run(example).failed == 0
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_docstring_describes_every_parameter_without_the_manual(name):
+    function = getattr(lg, name)
+    text = inspect.getdoc(function)
+    described = ", ".join(re.findall(r"^([\w, ]+) : ", text, re.MULTILINE)).split(", ")
+    assert set(inspect.signature(function).parameters) <= set(described)
+    assert "docs/" not in text
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_string_options_are_literal_types(name):
+    for parameter in inspect.signature(getattr(lg, name)).parameters.values():
+        if isinstance(parameter.default, str):
+            assert re.search(f"Literal.*{parameter.default!r}", str(parameter.annotation))
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

@@ -2,12 +2,12 @@
 
 import math
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 Shape = tuple[int, ...]
-ChannelAxis = int | str | None
+ChannelAxis = int | Literal["auto"] | None
 
 
 class Axes(NamedTuple):
@@ -48,7 +48,7 @@ class Axes(NamedTuple):
 
 def check_channel_axis(given: Any) -> ChannelAxis:
     if given is None or (isinstance(given, str) and given == "auto"):
-        return given
+        return None if given is None else "auto"
     if isinstance(given, bool) or not isinstance(given, int | np.integer):
         raise TypeError(f"channel_axis must be 'auto', an integer or None, not {given!r}")
     return int(given)

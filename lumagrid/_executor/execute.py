@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from lumagrid._executor.settings import Form, Layout, Operand, Settings
 from lumagrid._loading import load
 from refimpl.backend import BFLOAT16
 
-BACKENDS = ("auto", "cpu", "cuda", "reference")
+Backend = Literal["auto", "cpu", "cuda", "reference"]
+BACKENDS = get_args(Backend)
 _CPU, _REFERENCE = Host("cpu"), Host("reference")
 _PLAIN = {np.ndarray, type(None)}  # Most calls have only these, and skip the search for others.
 

@@ -10,7 +10,7 @@ import numpy as np
 from lumagrid import _checks
 from lumagrid._arrays.axes import ChannelAxis, find_axes
 from lumagrid._arrays.tensors import untraced
-from lumagrid._executor.execute import Common, execute
+from lumagrid._executor.execute import Backend, Common, execute
 from lumagrid._executor.settings import Form, Image, Layout, Settings
 from lumagrid._operators.laplacian import USUAL_LEVELS, LaplacianSettings
 from refimpl import curves
@@ -46,9 +46,9 @@ def adjust(
     highlights: float = 0.0,
     clarity: float = 0.0,
     value_range: tuple[float, float] | None = None,
-    channel_axis: int | str | None = "auto",
+    channel_axis: ChannelAxis = "auto",
     out: Any = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
     check_values: bool = True,
 ) -> Image:
     """Lift shadows, recover highlights and change local contrast, without halos or clipping.

@@ -9,7 +9,7 @@ from lumagrid import _checks
 from lumagrid._arrays import is_lazy, labelled
 from lumagrid._arrays.axes import ChannelAxis, check_channel_axis, describe, find_axes
 from lumagrid._arrays.tensors import untraced
-from lumagrid._executor.execute import Common, choose_place, execute
+from lumagrid._executor.execute import Backend, Common, choose_place, execute
 from lumagrid._executor.settings import Form, Image, Layout, Operand, Settings
 from lumagrid._operators.bgu_fit import (
     CELL_SIZE,
@@ -17,6 +17,7 @@ from lumagrid._operators.bgu_fit import (
     PRIOR,
     REGULARIZATION,
     Fitted,
+    Prior,
     check_fit,
     fit,
 )
@@ -68,9 +69,9 @@ def bgu_apply(
     value_range: tuple[float, float] | None = None,
     clip: bool = True,
     dtype: Any = None,
-    channel_axis: int | str | None = "auto",
+    channel_axis: ChannelAxis = "auto",
     out: Any = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
     check_values: bool = True,
 ) -> Image:
     """Apply a fitted edit to the same scene at any size.
@@ -95,6 +96,13 @@ def bgu_apply(
     -------
     array
         Of the image's size, with the target's channels.
+
+    Examples
+    --------
+    >>> import numpy as np, lumagrid as lg
+    >>> small = np.arange(256, dtype=np.uint8).reshape(16, 16)
+    >>> lg.bgu_apply(lg.bgu_fit(small, small / 510), np.array([[51, 102, 255]], np.uint8)).round(2)
+    array([[0.1, 0.2, 0.5]])
     """
     if not isinstance(model, BGUModel):
         raise TypeError(f"model must be a BGUModel from bgu_fit, not {type(model).__name__}")
@@ -112,21 +120,47 @@ def bgu_upsample(
     cell_size: int = CELL_SIZE,
     intensity_bins: int = INTENSITY_BINS,
     regularization: float = REGULARIZATION,
-    prior: str = PRIOR,
+    prior: Prior = PRIOR,
     weights: Any = None,
     value_range: tuple[float, float] | None = None,
     target_range: tuple[float, float] | None = None,
     clip: bool = True,
     dtype: Any = None,
-    channel_axis: int | str | None = "auto",
+    channel_axis: ChannelAxis = "auto",
     out: Any = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
     check_values: bool = True,
 ) -> Image:
     """Do to `image` what was done to its small copy `source` to make `target`.
 
-    This is `bgu_fit` followed by `bgu_apply`, which describe the parameters. `value_range` holds
-    for both the source and the image.
+    This is `bgu_fit` followed by `bgu_apply`, so a slow edit need only run on a small picture.
+
+    Parameters
+    ----------
+    source, target
+        As for `bgu_fit`.
+    image : array
+        The whole of what the source shows, at any size, and grey or RGB as that is.
+    cell_size, intensity_bins, regularization, prior, weights
+        As for `bgu_fit`.
+    value_range, target_range : (float, float), optional
+        Black and white in both source and image, and in the target. By default, their types'.
+    clip, dtype
+        As for `bgu_apply`.
+    channel_axis, out, backend, check_values
+        As for every operator; see docs/api.md.
+
+    Returns
+    -------
+    array
+        Of the image's size, with the target's channels.
+
+    Examples
+    --------
+    >>> import numpy as np, lumagrid as lg
+    >>> small = np.arange(256, dtype=np.uint8).reshape(16, 16)
+    >>> lg.bgu_upsample(small, 255 - small, np.array([[0, 100, 255]], np.uint8))
+    array([[255, 155,   0]], dtype=uint8)
     """
     fitting = check_fit(cell_size, intensity_bins, regularization, prior, value_range, target_range)
     # The maps stay where the image is, unless that is in tiles which may be anywhere.

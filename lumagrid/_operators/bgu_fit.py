@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -19,17 +19,18 @@ from lumagrid._arrays.axes import (
 )
 from lumagrid._arrays.place import Place
 from lumagrid._arrays.tensors import untraced
-from lumagrid._executor.execute import choose_place, take_inputs
+from lumagrid._executor.execute import Backend, choose_place, take_inputs
 from lumagrid._executor.running import run
 from lumagrid._executor.settings import Form, Layout, Operand, Settings
 from lumagrid._operators.model import MAX_CELL_SIZE, MAX_INTENSITY_BINS, BGUModel, nodes_along
 from refimpl.backend import Range, require_room
 from refimpl.bgu_fit import Fit
 
-PRIORS = ("global", "identity")
+Prior = Literal["global", "identity"]
 MIN_REGULARIZATION = 1e-9
 # These defaults were chosen with bench/bgu_quality.py.
-CELL_SIZE, INTENSITY_BINS, REGULARIZATION, PRIOR = 4, 8, 1e-4, "global"
+CELL_SIZE, INTENSITY_BINS, REGULARIZATION = 4, 8, 1e-4
+PRIOR: Prior = "global"
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,12 +87,12 @@ def bgu_fit(
     cell_size: int = CELL_SIZE,
     intensity_bins: int = INTENSITY_BINS,
     regularization: float = REGULARIZATION,
-    prior: str = PRIOR,
+    prior: Prior = PRIOR,
     weights: Any = None,
     value_range: tuple[float, float] | None = None,
     target_range: tuple[float, float] | None = None,
-    channel_axis: int | str | None = "auto",
-    backend: str = "auto",
+    channel_axis: ChannelAxis = "auto",
+    backend: Backend = "auto",
     check_values: bool = True,
 ) -> BGUModel:
     """Learn the edit that turns a small image into another, as local affine colour maps.
@@ -120,6 +121,11 @@ def bgu_fit(
     channel_axis, backend, check_values
         As for every operator; see docs/api.md.
 
+    Returns
+    -------
+    BGUModel
+        For `bgu_apply`. It serves the same scene at any size, and can be saved.
+
     References
     ----------
     Chen, Adams, Wadhwa and Hasinoff, "Bilateral guided upsampling", 2016.
@@ -147,7 +153,7 @@ def check_fit(
         cell=_checks.whole("cell_size", cell_size, 1, MAX_CELL_SIZE),
         bins=_checks.whole("intensity_bins", bins, 1, MAX_INTENSITY_BINS),
         regularization=_checks.number("regularization", regularization, MIN_REGULARIZATION),
-        prior=_checks.choice("prior", prior, PRIORS),
+        prior=_checks.choice("prior", prior, get_args(Prior)),
         value_range=_checks.value_range("value_range", value_range),
         target_range=_checks.value_range("target_range", target_range),
     )

@@ -6,8 +6,9 @@ from typing import Any
 from lumagrid import _checks
 from lumagrid._arrays.axes import ChannelAxis, companion_axes, find_axes, require_grey_or_rgb
 from lumagrid._arrays.tensors import untraced
-from lumagrid._executor.execute import Common, execute
+from lumagrid._executor.execute import Backend, Common, execute
 from lumagrid._executor.settings import Form, Image, Layout, Settings
+from lumagrid._operators.guides import check_ranges
 from refimpl.backend import Range
 from refimpl.bilateral import Bilateral
 
@@ -43,9 +44,9 @@ def bilateral_filter(
     guide: Any = None,
     value_range: tuple[float, float] | None = None,
     guide_range: tuple[float, float] | None = None,
-    channel_axis: int | str | None = "auto",
+    channel_axis: ChannelAxis = "auto",
     out: Any = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
     check_values: bool = True,
 ) -> Image:
     """Smooth an image but keep its edges, with a bilateral grid.
@@ -83,13 +84,10 @@ def bilateral_filter(
     >>> lg.bilateral_filter(np.array([[49, 51, 50, 200, 201, 199]], np.uint8), 1)
     array([[ 50,  50,  50, 200, 200, 200]], dtype=uint8)
     """
-    if guide is None and guide_range is not None:
-        raise ValueError("guide_range needs a guide: the image's own range is value_range")
     settings = BilateralSettings(
         cell=_checks.whole("sigma_spatial", sigma_spatial, 1, MAX_SIGMA_SPATIAL),
         sigma_color=_checks.sigma_color(sigma_color),
-        value_range=_checks.value_range("value_range", value_range),
-        guide_range=_checks.value_range("guide_range", guide_range),
+        **check_ranges(guide, value_range, guide_range),
     )
     common = Common(channel_axis, out, backend, check_values)
     return execute(settings, common, image, guide)

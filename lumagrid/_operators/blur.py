@@ -1,18 +1,19 @@
 """The box blur."""
 
-from typing import TYPE_CHECKING, Any, assert_type
+from typing import TYPE_CHECKING, Any, Literal, assert_type, get_args
 
 import numpy as np
 
 from lumagrid import _checks
 from lumagrid._arrays.axes import ChannelAxis, find_axes
 from lumagrid._arrays.tensors import untraced
-from lumagrid._executor.execute import Common, execute
+from lumagrid._executor.execute import Backend, Common, execute
 from lumagrid._executor.settings import Form, Image, Layout, Settings
 from refimpl.blur import Blur
 
-MODES = ("nearest", "reflect", "mirror", "valid")
-ARITHMETICS = ("exact", "halide")
+Mode = Literal["nearest", "reflect", "mirror", "valid"]
+Arithmetic = Literal["exact", "halide"]
+MODES, ARITHMETICS = get_args(Mode), get_args(Arithmetic)
 MAX_SIZE = 65535  # Up to here, sums of 16-bit pixels stay exact in float64.
 
 
@@ -42,11 +43,11 @@ def box_blur(
     image: Image,
     size: int = 3,
     *,
-    mode: str = "nearest",
-    arithmetic: str = "exact",
-    channel_axis: int | str | None = "auto",
+    mode: Mode = "nearest",
+    arithmetic: Arithmetic = "exact",
+    channel_axis: ChannelAxis = "auto",
     out: Any = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
 ) -> Image:
     """Replace each pixel by the mean of the square around it.
 

@@ -10,8 +10,9 @@ import numpy as np
 from lumagrid import _checks
 from lumagrid._arrays.axes import ChannelAxis, companion_axes, find_axes
 from lumagrid._arrays.tensors import untraced
-from lumagrid._executor.execute import Common, execute
+from lumagrid._executor.execute import Backend, Common, execute
 from lumagrid._executor.settings import Form, Image, Layout, Settings
+from lumagrid._operators.guides import check_ranges
 from refimpl.backend import Range
 from refimpl.color_bilateral import REACH, ColorBilateral, cell_profile
 
@@ -63,9 +64,9 @@ def color_bilateral(
     radius: int | None = None,
     value_range: tuple[float, float] | None = None,
     guide_range: tuple[float, float] | None = None,
-    channel_axis: int | str | None = "auto",
+    channel_axis: ChannelAxis = "auto",
     out: Any = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
     check_values: bool = True,
 ) -> Image:
     """Smooth an image but keep its edges, even those between colours of equal brightness.
@@ -116,8 +117,6 @@ def color_bilateral(
     >>> lg.color_bilateral(np.array([[49, 51, 50, 200, 201, 199]], np.uint8))
     array([[ 50,  50,  50, 200, 200, 200]], dtype=uint8)
     """
-    if guide is None and guide_range is not None:
-        raise ValueError("guide_range needs a guide: the image's own range is value_range")
     sigma = _checks.number("sigma_spatial", sigma_spatial, MIN_SIGMA_SPATIAL, MAX_SIGMA_SPATIAL)
     cell = 0
     if radius is not None:
@@ -133,8 +132,7 @@ def color_bilateral(
         sigma_color=_checks.sigma_color(sigma_color),
         radius=radius,
         cell=cell,
-        value_range=_checks.value_range("value_range", value_range),
-        guide_range=_checks.value_range("guide_range", guide_range),
+        **check_ranges(guide, value_range, guide_range),
     )
     common = Common(channel_axis, out, backend, check_values)
     table = _profile(sigma, cell) if cell else None

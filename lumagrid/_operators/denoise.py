@@ -9,7 +9,7 @@ from lumagrid import _checks
 from lumagrid._arrays import is_lazy
 from lumagrid._arrays.axes import ChannelAxis, describe
 from lumagrid._arrays.tensors import untraced
-from lumagrid._executor.execute import Common, execute
+from lumagrid._executor.execute import Backend, Common, execute
 from lumagrid._executor.settings import Form, Image, Layout, Settings
 from lumagrid._operators.survey import Survey, volume_axes
 from refimpl.denoise import HALO, RAMPS, SLICES, STARTS, Denoising
@@ -42,9 +42,9 @@ def denoise(
     *,
     noise: Any = None,
     volume: bool = False,
-    channel_axis: int | str | None = "auto",
+    channel_axis: ChannelAxis = "auto",
     out: Any = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
     check_values: bool = True,
 ) -> Image:
     """Remove the noise from a photograph or a volume, having measured it there.
@@ -99,8 +99,8 @@ def estimate_noise(
     image: Any,
     *,
     volume: bool = False,
-    channel_axis: int | str | None = "auto",
-    backend: str = "auto",
+    channel_axis: ChannelAxis = "auto",
+    backend: Backend = "auto",
     check_values: bool = True,
 ) -> Any:
     """Measure the standard deviation of an image's noise, in the image's own units.

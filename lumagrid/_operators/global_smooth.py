@@ -8,7 +8,7 @@ import numpy as np
 from lumagrid import _checks
 from lumagrid._arrays.axes import ChannelAxis, companion_axes
 from lumagrid._arrays.tensors import untraced
-from lumagrid._executor.execute import Common, execute
+from lumagrid._executor.execute import Backend, Common, execute
 from lumagrid._executor.settings import Form, Image, Layout, Settings
 from lumagrid._operators.guides import check_ranges, lay_out_with_guide
 from refimpl.backend import Range
@@ -58,9 +58,9 @@ def global_smooth(
     weights: Any = None,
     value_range: tuple[float, float] | None = None,
     guide_range: tuple[float, float] | None = None,
-    channel_axis: int | str | None = "auto",
+    channel_axis: ChannelAxis = "auto",
     out: Any = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
     check_values: bool = True,
 ) -> Image:
     """Spread values through each region of a picture, however large, but not across its edges.
@@ -126,9 +126,9 @@ def fill_holes(
     *,
     valid: Any = None,
     guide_range: tuple[float, float] | None = None,
-    channel_axis: int | str | None = "auto",
+    channel_axis: ChannelAxis = "auto",
     out: Any = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
     check_values: bool = True,
 ) -> Image:
     """Fill the holes of a depth map, or the gaps between sparse points, along a picture's edges.

@@ -6,7 +6,7 @@ from typing import Any
 from lumagrid import _checks
 from lumagrid._arrays.axes import ChannelAxis
 from lumagrid._arrays.tensors import untraced
-from lumagrid._executor.execute import Common, execute
+from lumagrid._executor.execute import Backend, Common, execute
 from lumagrid._executor.settings import Form, Image, Layout, Settings
 from lumagrid._operators.guides import check_ranges, lay_out_with_guide
 from lumagrid._warning import warn
@@ -38,9 +38,9 @@ def guided_filter(
     guide: Any = None,
     value_range: tuple[float, float] | None = None,
     guide_range: tuple[float, float] | None = None,
-    channel_axis: int | str | None = "auto",
+    channel_axis: ChannelAxis = "auto",
     out: Any = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
     check_values: bool = True,
 ) -> Image:
     """Give a matte, a mask or a haze map the edges of a picture, or smooth a picture by its own.

@@ -6,7 +6,7 @@ from typing import Any
 from lumagrid import _checks
 from lumagrid._arrays.axes import Axes, ChannelAxis, companion_axes, find_axes
 from lumagrid._arrays.tensors import untraced
-from lumagrid._executor.execute import Common, execute
+from lumagrid._executor.execute import Backend, Common, execute
 from lumagrid._executor.settings import Form, Image, Layout, Operand, Settings
 from refimpl.backend import Range
 from refimpl.joint_upsample import FAR, NEAR, JointUpsample
@@ -87,9 +87,9 @@ def joint_upsample(
     *,
     weights: Any = None,
     guide_range: tuple[float, float] | None = None,
-    channel_axis: int | str | None = "auto",
+    channel_axis: ChannelAxis = "auto",
     out: Any = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
     check_values: bool = True,
 ) -> Image:
     """Enlarge a depth map, a mask or class scores so that their edges follow a picture's.

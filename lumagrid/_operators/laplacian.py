@@ -6,7 +6,7 @@ from typing import Any
 from lumagrid import _checks
 from lumagrid._arrays.axes import ChannelAxis, find_axes, require_grey_or_rgb
 from lumagrid._arrays.tensors import untraced
-from lumagrid._executor.execute import Common, execute
+from lumagrid._executor.execute import Backend, Common, execute
 from lumagrid._executor.settings import Form, Image, Layout, Settings
 from lumagrid._operators import curves
 from refimpl.backend import Range
@@ -43,9 +43,9 @@ def local_laplacian(
     pyramid_levels: int = 8,
     value_range: tuple[float, float] | None = None,
     clip: bool = True,
-    channel_axis: int | str | None = "auto",
+    channel_axis: ChannelAxis = "auto",
     out: Any = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
     check_values: bool = True,
 ) -> Image:
     """Boost or smooth detail, and change contrast, without halos.

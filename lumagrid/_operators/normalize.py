@@ -8,7 +8,7 @@ import numpy as np
 from lumagrid import _checks
 from lumagrid._arrays.axes import ChannelAxis, axis_number, describe
 from lumagrid._arrays.tensors import untraced
-from lumagrid._executor.execute import Common, execute
+from lumagrid._executor.execute import Backend, Common, execute
 from lumagrid._executor.settings import Form, Image, Layout, Operand, Settings
 from refimpl.backend import BFLOAT16
 from refimpl.normalize import Normalization
@@ -45,9 +45,9 @@ def normalize(
     input_scale: float | None = None,
     channels: int = 4,
     dtype: Any = None,
-    channel_axis: int | str | None = "auto",
+    channel_axis: ChannelAxis = "auto",
     out: Any = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
 ) -> Image:
     """Compute ``(image * input_scale - mean) / std`` and pad 3 channels to 4, in one pass.
 

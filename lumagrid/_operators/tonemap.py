@@ -9,7 +9,7 @@ import numpy as np
 from lumagrid import _checks
 from lumagrid._arrays.axes import Axes, ChannelAxis, find_axes, require_grey_or_rgb
 from lumagrid._arrays.tensors import untraced
-from lumagrid._executor.execute import Common, execute
+from lumagrid._executor.execute import Backend, Common, execute
 from lumagrid._executor.settings import Form, Image, Layout, Operand, Settings
 from lumagrid._operators.laplacian import LaplacianSettings
 from refimpl import curves
@@ -42,9 +42,9 @@ def tone_map(
     detail: float = 0.1,
     saturation: float = 1.0,
     meter: Any = None,
-    channel_axis: int | str | None = "auto",
+    channel_axis: ChannelAxis = "auto",
     out: Any = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
     check_values: bool = True,
 ) -> Image:
     """Turn linear high-dynamic-range light into a picture that is ready to display.
