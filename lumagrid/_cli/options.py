@@ -3,15 +3,14 @@
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 import click
 import numpy as np
 
 from lumagrid._cli.streams import input_path
-from lumagrid._executor.execute import BACKENDS
 from lumagrid._files.formats import BY_SUFFIX
-from lumagrid._operators import bgu_fit, blur
+from lumagrid._operators import blur
 
 Decorator = Callable[[Any], Any]
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -24,27 +23,11 @@ def numbers(text: str | float) -> list[float]:
         raise ValueError(f"give one number or three, as in 0.5,0.4,0.3, not {text!r}") from None
 
 
-_RANGE = {"type": (float, float), "metavar": "LOW HIGH"}
-_PER_CHANNEL = {"type": numbers, "metavar": "X|R,G,B"}
-# Where no type is given, it is the default's.
+# The types of the parameters whose annotations do not give them.
 _KINDS: dict[str, dict[str, Any]] = {
-    "arithmetic": {"type": click.Choice(blur.ARITHMETICS)},
-    "backend": {"type": click.Choice(BACKENDS)},
     "dtype": {"type": click.Choice(["float16", "float32", "float64"])},
-    "guide": {"type": FILE},
-    "guide_range": _RANGE,
-    "input_scale": {"type": float},
-    "intensity_levels": {"type": int},
-    "mean": _PER_CHANNEL,
-    "meter": {"type": FILE},
-    "mode": {"type": click.Choice(blur.MODES)},
-    "prior": {"type": click.Choice(bgu_fit.PRIORS)},
-    "radius": {"type": int},
-    "std": _PER_CHANNEL,
-    "target_range": _RANGE,
-    "valid": {"type": FILE},
-    "value_range": _RANGE,
-    "weights": {"type": FILE},
+    **{name: {"type": FILE} for name in ("guide", "meter", "valid", "weights")},
+    **{name: {"type": numbers, "metavar": "X|R,G,B"} for name in ("mean", "std")},
 }
 
 
@@ -67,8 +50,17 @@ def options_of(function: Callable[..., Any], **helps: str) -> Decorator:
 def _option(parameter: inspect.Parameter, text: str) -> Decorator:
     flag = parameter.name.replace("_", "-")
     spelling = f"--{flag}/--no-{flag}" if isinstance(parameter.default, bool) else f"--{flag}"
-    kind = _KINDS.get(parameter.name, {})
+    kind = _KINDS.get(parameter.name) or _kind_of(parameter.annotation)
     return click.option(spelling, default=parameter.default, help=text, **kind)
+
+
+def _kind_of(annotation: Any) -> dict[str, Any]:
+    if get_origin(annotation) is Literal:
+        return {"type": click.Choice(get_args(annotation))}
+    if annotation == tuple[float, float] | None:
+        return {"type": (float, float), "metavar": "LOW HIGH"}
+    # Without a type, Click takes that of the default.
+    return {"type": {int | None: int, float | None: float}.get(annotation)}
 
 
 def check_options(function: Callable[..., Any], options: dict[str, Any]) -> None:
