@@ -40,7 +40,7 @@ def _companions(image: np.ndarray, everything: bool) -> list[np.ndarray]:
 
 
 def _box_blur(image: np.ndarray, everything: bool) -> None:
-    for size in (3, 5, 129, 2903) if everything else (3, 5):  # Each has its own type of sum.
+    for size in (3, 5, 129, 2903) if everything else (3, 5):  # Each has its own kernel.
         lg.box_blur(image, size)
     if everything and image.dtype == np.uint16:
         lg.box_blur(image, 3, arithmetic="halide")
@@ -53,9 +53,8 @@ def _bilateral_filter(image: np.ndarray, everything: bool) -> None:
 
 
 def _color_bilateral(image: np.ndarray, everything: bool) -> None:
-    for radius in (None, 2):  # Small discs have a form of their own.
-        lg.color_bilateral(image, radius=radius)
-    for sigma in (1, 8) if everything else ():  # So have large sigmas.
+    lg.color_bilateral(image)
+    for sigma in (1, 8) if everything else ():  # Large sigmas have a form of their own.
         lg.color_bilateral(image, sigma)
         lg.color_bilateral(image, sigma, weights=np.ones(image.shape[:2], np.float32))
         for guide in _companions(image, everything):
