@@ -121,6 +121,10 @@ OPERATORS = {
     "color-joint": Operator(
         lg.color_bilateral, {"radius": 2}, _guided_with_holes, (3,), _COMMON_TYPES
     ),
+    "guided": Operator(lg.guided_filter),
+    "guided-joint": Operator(
+        lg.guided_filter, {"radius": 3, "epsilon": 1e-4}, _guided, (1, 3, 5), _COMMON_TYPES
+    ),
     "global": Operator(lg.global_smooth, {"sigma_color": 0.05}),
     "global-joint": Operator(lg.global_smooth, {}, _guided_with_holes, (3,), _COMMON_TYPES),
     "fill": Operator(lg.fill_holes, {}, _guided_with_mask, (1, 3, 5), _COMMON_TYPES),

@@ -107,6 +107,7 @@ JOBS: dict[str, Callable[[np.ndarray, bool], object]] = {
     "nn": _nn,
     "box_blur": _box_blur,
     "joint_upsample": _joint_upsample,
+    "guided_filter": lambda image, _: lg.guided_filter(image),
     "global_smooth": _global_smooth,
     "tone_map": lambda image, _: lg.tone_map(image),
     "adjust": lambda image, _: lg.adjust(image, shadows=0.5),

@@ -31,6 +31,7 @@ TOLERANCES = {
     lg.fill_holes: LINKS,
     lg.global_smooth: LINKS,
     lg.denoise: SUMS,
+    lg.guided_filter: MAPS,
     lg.joint_upsample: WEIGHTS,
     lg.local_laplacian: PYRAMIDS,
     lg.normalize: SUMS,

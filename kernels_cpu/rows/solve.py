@@ -7,11 +7,10 @@ for guided upsampling.
 from typing import NamedTuple
 
 from kernels_cpu.jit.compiling import inline, routine
+from kernels_cpu.rows.common import Triple
 from kernels_cpu.simd import LANES, Doubles, Ints, Vector, columns, gather, maximum, store
 
 SIZE = 4
-
-Triple = tuple[Vector, Vector, Vector]
 
 
 class Factors(NamedTuple):

@@ -259,6 +259,7 @@ def _register_allocator(dtype: Any, element: Any) -> Any:
 # values and the counters of `unrolled` loops. Pass it to functions, but never return it from one.
 registers, int_registers = _register_allocator(_REAL, _F32), _register_allocator(INT, _I32)
 long_registers = _register_allocator(LONG, _I64)
+double_registers = _register_allocator(types.float64, _F64)
 
 
 @intrinsic

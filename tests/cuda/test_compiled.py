@@ -57,9 +57,9 @@ def test_nothing_is_called(binaries):
     assert [name for name, b in binaries if re.search(r"\bcall\b", b.ptx)] == []
 
 
-def test_only_the_fit_computes_in_float64(binaries):
+def test_only_least_squares_compute_in_float64(binaries):
     users = {name for name, b in binaries if re.search(FLOAT64_ARITHMETIC, b.ptx)}
-    assert users == {name for name, _ in binaries if name.startswith("bgu_fit.")}
+    assert users == {name for name, _ in binaries if name.startswith(("bgu_fit.", "guided."))}
 
 
 @pytest.mark.parametrize("kernel", MEANT)

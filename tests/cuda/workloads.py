@@ -72,6 +72,8 @@ WORKLOADS = [
     partial(compare, "color", noise(19, 43)),
     partial(compare, "color-joint", noise(23, 47), radius=40),  # This takes several patches.
     partial(compare, "color-bins", noise(19, 43)),
+    partial(compare, "guided", noise(19, 143, 1), radius=70),  # A thread's share is two columns.
+    partial(compare, "guided-joint", noise(19, 143)),
     partial(compare, "global", noise(35, 43)),
     partial(compare, "fill", noise(35, 43)),
     partial(compare, "upsample-holes", noise(19, 43)),

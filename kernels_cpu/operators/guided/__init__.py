@@ -8,8 +8,7 @@ Totals are rounded differently according to where they start. So an image is cut
 depend only on its size and the radius, and threads take whole blocks.
 """
 
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
 
 import numpy as np
 from numba import float32, float64
@@ -47,21 +46,19 @@ from refimpl.guided import Guided
 # An image with more than the short side is cut, for threads, and no block has more than the long
 # one, to stay in cache. Blocks repeat the work on their margins, so both grow by so many radii.
 _SHORT_SIDE, _LONG_SIDE, _BLOCK_RADII = 128, 480, 12
-_TOTALS_PER_PIXEL_OF_WORK = 2  # So many take about a nanosecond, with their share of the rest.
+_TOTALS_PER_PIXEL_OF_WORK = 4  # So many take about two nanoseconds, with their share of the rest.
 
 
 def run(settings: Guided, call: Call[np.ndarray]) -> int:
     image = reading(call.image)
     guide = reading(call.companion) if call.companion else image
     colours = colours_of(guide.channels)
-    plan, sizes = _plan(settings, call.image.array.shape, colours, call.companion is not None)
-    return plan.run(Job(image=image, guide=guide, out=writing(call.out), **sizes))
+    plan, make_job = _plan(settings, call.image.array.shape, colours, call.companion is not None)
+    return plan.run(make_job(image, guide, writing(call.out)))
 
 
 @lru_cache(maxsize=64)
-def _plan(
-    settings: Guided, shape: Shape, colours: int, guided: bool
-) -> tuple[Plan, dict[str, Any]]:
+def _plan(settings: Guided, shape: Shape, colours: int, guided: bool) -> tuple[Plan, partial[Job]]:
     images, height, width, channels = shape
     radius, size = settings.radius, 2 * settings.radius + 1
     down, across = _count_blocks(height, radius), _count_blocks(width, radius)
@@ -89,21 +86,22 @@ def _plan(
         pixels_per_item=totals // _TOTALS_PER_PIXEL_OF_WORK,
         most_threads=MAX_WORKING_BYTES // ring_bytes,
     )
-    return Plan(_filter_blocks, (colours,), images, scratch, stage), {
-        "first_channel": colours * guided,
-        "variables": variables,
-        "radius": radius,
-        "size": size,
-        "epsilon": settings.epsilon,
-        "inverse_area": 1 / size**2,
-        "blocks_down": down,
-        "blocks_across": across,
-        "margin": margin,
-        "quarter": length // QUARTERS,
-        "length": length,
-        "pitch": pitch,
-        "ring_rows": ring_rows,
-    }
+    return Plan(_filter_blocks, (colours,), images, scratch, stage), partial(
+        Job,
+        first_channel=colours * guided,
+        variables=variables,
+        radius=radius,
+        size=size,
+        epsilon=settings.epsilon,
+        inverse_area=1 / size**2,
+        blocks_down=down,
+        blocks_across=across,
+        margin=margin,
+        quarter=length // QUARTERS,
+        length=length,
+        pitch=pitch,
+        ring_rows=ring_rows,
+    )
 
 
 def _count_blocks(extent: int, radius: int) -> int:

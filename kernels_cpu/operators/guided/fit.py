@@ -5,7 +5,8 @@ from numba import float32
 from kernels_cpu.jit.compiling import inline, routine
 from kernels_cpu.operators.guided.layout import Job
 from kernels_cpu.operators.guided.sums import GROUP, window_means
-from kernels_cpu.rows.solve import Triple, factorise, inverse_pivot, substitute
+from kernels_cpu.rows.common import Triple
+from kernels_cpu.rows.solve import factorise, inverse_pivot, substitute
 from kernels_cpu.simd import Doubles, Floats, Vector, convert, store
 
 _GREY, _RGB = 1, 3  # How many colours the guide has.
