@@ -27,6 +27,7 @@ NAMES = [
     "bilateral-joint",
     "color-joint",
     "color-bins",
+    "guided-joint",
     "laplacian-paris",
     "upsample",
     "upsample-holes",

@@ -104,6 +104,8 @@ def test_narrow_types(guard, name, dtype):
         ("color-joint", "radius", [0, 1, 16, 17]),
         ("color-bins", "sigma_spatial", [3.5, 17, 1024]),
         ("color-bins", "sigma_color", [0.001, 1]),
+        ("guided", "radius", [0, 1, 23, 100]),
+        ("guided-joint", "radius", [0, 7, 100]),
         ("laplacian", "pyramid_levels", [1, 2, 3, 20]),
         ("laplacian", "intensity_levels", [2, 9, 40]),
         ("bgu", "cell_size", [1, 7, 100]),
