@@ -27,6 +27,7 @@ SHARED_TESTS = [
     "tests/operators/test_oracles.py",
     "tests/operators/test_routes.py",
     *[f"tests/operators/{name}" for name in ("bgu", "bilateral", "blur", "laplacian", "normalize")],
+    "tests/operators/guided",
     "tests/operators/global_smooth/test_global_smooth.py",
     "tests/operators/global_smooth/test_fill_holes.py",
     "tests/api/test_arguments.py",

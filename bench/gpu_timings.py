@@ -37,6 +37,8 @@ CASES = (
     Case("blur-wide", 1, "uint16"),
     Case("bilateral", 1, "float32", 2.5),
     Case("bilateral", 3, "uint8"),
+    Case("guided", 1, "uint8"),
+    Case("guided", 3, "uint8"),
     Case("global", 1, "float32"),
     Case("fill", 1, "float32"),
     Case("laplacian", 3, "uint16", 5),

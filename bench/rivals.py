@@ -15,6 +15,7 @@ from bench.workloads import picture
 _WIDE = OPERATORS["blur-wide"].options["size"]
 _OPENCV_SIGMA_COLOR = 75  # About our 0.1, for three channels of 255.
 _OPENCV_SMOOTHER = (100, 0.01 * 255 * 3**0.5)  # Our defaults, for three channels of 255.
+_EPSILON = 1e-3
 _MEAN, _STD = (np.float32(IMAGENET[name]) for name in ("mean", "std"))
 
 
@@ -75,6 +76,13 @@ def everyday_races() -> Iterator[tuple[str, Call, str, Call]]:
     rival = partial(lg.color_bilateral, photo, 1.5, radius=2)
     yield "`joint_upsample` of depth from an eighth", ours, "Our `radius=2`", rival
     depth = photo[..., 0] / np.float32(50)
+    grey = np.ascontiguousarray(photo[..., 1])
+    for name, image, guide in ("grey", grey, grey), ("RGB", photo, photo), ("depth", depth, photo):
+        for radius in (8, 60):
+            edges = None if guide is image else guide
+            ours = partial(lg.guided_filter, image, radius, _EPSILON, guide=edges)
+            rival = partial(cv2.ximgproc.guidedFilter, guide, image, radius, _EPSILON * 255**2)
+            yield f"`guided_filter` of {name}, radius {radius}", ours, "OpenCV", rival
     points = np.where(np.random.default_rng(0).random(depth.shape) < 0.01, depth, np.nan)
     rival = partial(cv2.ximgproc.fastGlobalSmootherFilter, photo, depth, *_OPENCV_SMOOTHER)
     yield "`global_smooth` of depth", partial(lg.global_smooth, depth, guide=photo), "OpenCV", rival

@@ -25,6 +25,7 @@ _PANELS: dict[str, Callable[[dict[str, Any]], list[np.ndarray]]] = {
     "upsample.joint": lambda v: [
         _closer(np.atleast_3d(v[n])) for n in ("photo", "resized", "mask")
     ],
+    "masks-and-depth.matte": lambda v: [v["scene"], v["outline"], v["matte"]],
     "masks-and-depth.stereo": lambda v: [v["left"], *_disparities(v["matched"], v["filled"])],
     "masks-and-depth.lidar": lambda v: _disparities(_dots(v["points"]), v["blocks"], v["dense"]),
     "masks-and-depth.upsample": lambda v: [

@@ -57,6 +57,16 @@ needs_contrib = pytest.mark.skipif(
 
 
 @needs_contrib
+@pytest.mark.parametrize(("radius", "eps"), [(1, 65), (8, 650), (40, 65)])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_opencvs_guided_filter(channels, radius, eps):
+    image, guide = photo(200, 300)[::-1].copy(), photo(200, 300, channels, "uint8")
+    theirs = cv2.ximgproc.guidedFilter(guide, image, radius, eps)
+    ours = lg.guided_filter(image, radius, eps / 255**2, guide=guide)
+    np.testing.assert_allclose(ours, theirs, atol=1e-3)
+
+
+@needs_contrib
 @pytest.mark.parametrize(("strength", "color"), [(100, 4), (3000, 10)])
 @pytest.mark.parametrize("channels", [1, 3])
 def test_opencvs_global_smoother(channels, strength, color):
@@ -88,6 +98,7 @@ def test_every_other_recipe_is_marked_as_untried():
         *(
             "OpenCV `blur",
             "OpenCV `bilateralFilter",
+            "OpenCV `ximgproc.guidedFilter",
             "OpenCV `ximgproc.fastGlobalSmootherFilter",
             "OpenCV `ximgproc.createFastGlobalSmootherFilter",
             "SciPy `uniform_filter",

@@ -29,6 +29,7 @@ _COMMANDS = {
     "fill": "filters",
     "info": "machine",
     "normalize": "normalize",
+    "refine": "filters",
     "smooth": "filters",
     "tonemap": "filters",
     "transfer": "filters",

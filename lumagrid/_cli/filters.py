@@ -18,6 +18,9 @@ _VALUE_RANGE = "Black and white; by default, those of the file's type."
 _GUIDE = "An image of the same size whose edges are kept instead."
 _GUIDE_RANGE = "Black and white in the guide."
 _CLIP = "Clip float results to their range."
+_needs_guide = click.option(
+    "--guide", type=FILE, required=True, help="A picture of the same scene and size."
+)
 
 
 @click.command(epilog=examples("enhance photo.jpg -o crisp.jpg --detail 0.5 --compare"))
@@ -97,7 +100,7 @@ def denoise(guide: Path | None, guide_range: Any, weights: Path | None, **option
 
 
 @click.command(epilog=examples("fill depth.png --guide photo.jpg -o filled.png"))
-@click.option("--guide", type=FILE, required=True, help="A picture of the same scene and size.")
+@_needs_guide
 @edits_files(
     lg.fill_holes,
     valid="A grey image that is black at the holes. With it, zeros in INPUT are values.",
@@ -113,6 +116,26 @@ def fill(guide: Path, guide_range: Any, valid: Path | None, backend: str) -> Edi
     check_options(lg.fill_holes, {"guide": no_pictures, "guide_range": guide_range})
     mask = edits.weights_from(lg.read(valid)) if valid else None
     return edits.fill(mask, backend=backend, **_guide_options(guide, guide_range))
+
+
+@click.command(
+    epilog=examples("refine mask.png --guide photo.jpg -o matte.png --radius 40 --epsilon 1e-4")
+)
+@_needs_guide
+@edits_files(
+    lg.guided_filter,
+    radius="In pixels: more than the distance by which the mask's edge is off.",
+    epsilon="Smaller values follow fainter edges. It is a variance, on a scale of 0 to 1.",
+    guide_range=_GUIDE_RANGE,
+)
+def refine(guide: Path, guide_range: Any, **options: Any) -> Edit:
+    """Give a rough mask the edges of a picture (guided filter).
+
+    If INPUT is partly transparent, its alpha is the mask, and its colours are kept.
+    """
+    no_pictures = np.empty((0, 1, 1), np.uint8)
+    check_options(lg.guided_filter, {**options, "guide": no_pictures, "guide_range": guide_range})
+    return edits.refine(**options, **_guide_options(guide, guide_range))
 
 
 @click.command(

@@ -33,6 +33,12 @@ def meter_from(picture: lg.Picture) -> np.ndarray:
     return hidden.covered(light.as_light(colours).pixels, layers.weights_of(alpha))
 
 
+def _require_same_size(pixels: np.ndarray, **options: np.ndarray | None) -> None:
+    for option, other in options.items():
+        if other is not None and other.shape[:2] != pixels.shape[:2]:
+            raise ValueError(f"it has another size than --{option}: they must be the same pixels")
+
+
 def filtering(function: Filter, **options: Any) -> Edit:
     """Filter what is visible, and leave what is hidden as it was."""
 
@@ -105,8 +111,7 @@ def smooth(**options: Any) -> Edit:
 
 def denoise(mask: np.ndarray | None, **options: Any) -> Edit:
     def weighted(values: np.ndarray, weights: Any, **options: Any) -> np.ndarray:
-        if mask is not None and mask.shape[:2] != values.shape[:2]:
-            raise ValueError("it has another size than --weights: they must be the same pixels")
+        _require_same_size(values, weights=mask)
         return lg.color_bilateral(values, weights=layers.product(weights, mask), **options)
 
     return filtering(weighted, **options)
@@ -117,9 +122,7 @@ def fill(mask: np.ndarray | None, guide: np.ndarray, **options: Any) -> Edit:
 
     def colours(layer: Layer) -> lg.Picture:
         picture, pixels = layer.picture, layer.picture.pixels
-        for option, other in (("--guide", guide), ("--valid", mask)):
-            if other is not None and other.shape[:2] != pixels.shape[:2]:
-                raise ValueError(f"it has another size than {option}: they must be the same pixels")
+        _require_same_size(pixels, guide=guide, valid=mask)
         valid = np.isfinite(pixels).all(axis=-1, keepdims=True)
         if pixels.dtype.kind != "f" and mask is None and NO_DATA not in picture.metadata:
             valid = pixels.any(axis=-1, keepdims=True)
@@ -132,6 +135,23 @@ def fill(mask: np.ndarray | None, guide: np.ndarray, **options: Any) -> Edit:
         return np.where(values > 0, values, values.dtype.type(range_of(values.dtype)[1]))
 
     return Edit(colours, alpha, keeps_gaps=False)
+
+
+def refine(**options: Any) -> Edit:
+    """No curve is applied to a mask. That of a cut-out is its alpha, so its colours are kept."""
+
+    def refined(mask: np.ndarray) -> np.ndarray:
+        _require_same_size(mask, guide=options["guide"])
+        return np.clip(lg.guided_filter(mask, **options), mask.min(), mask.max())
+
+    def colours(layer: Layer) -> lg.Picture:
+        picture = layer.picture
+        if layer.weights is not None and NO_DATA not in picture.metadata:
+            return picture
+        pixels = refined(hidden.covered(picture.pixels, layer.weights))
+        return replace(picture, pixels=pixels, linear=picture.linear or layer.destination.linear)
+
+    return Edit(colours, alpha=refined)
 
 
 def blur(**options: Any) -> Edit:

@@ -1,5 +1,6 @@
 """The guided filter."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +24,11 @@ class GuidedSettings(Guided, Settings):
 
     value_range: Range | None
     guide_range: Range | None
+
+    @property
+    def sigma_color(self) -> float:
+        """About the smallest step that is kept. The executor's warning about ranges asks for it."""
+        return math.sqrt(self.epsilon)
 
     def lay_out(self, channel_axis: ChannelAxis, image: Form, guide: Form | None) -> Layout:
         layout = lay_out_with_guide(channel_axis, image, guide, self.value_range, self.guide_range)
@@ -53,7 +59,7 @@ def guided_filter(
     image : array
         Any number of channels, none of which is alpha, or a batch.
     radius : int
-        From 0 to 1024. A window's side is ``2 * radius + 1``, and the time hardly depends on it.
+        From 0 to 1024. A window's side is ``2 * radius + 1``, and large ones cost little more.
         To refine a mask, it should exceed the distance by which the mask's edge is off.
     epsilon : float
         A variance on the guide's scale of 0..1; at least 1e-9. Changes in the guide that are much

@@ -43,9 +43,10 @@ from kernels_cpu.simd import LANES, Doubles, Floats, convert, store
 from refimpl.backend import MAX_WORKING_BYTES, Call, colours_of, require_room
 from refimpl.guided import Guided
 
-# An image with more than the short side is cut, for threads, and no block has more than the long
-# one, to stay in cache. Blocks repeat the work on their margins, so both grow by so many radii.
-_SHORT_SIDE, _LONG_SIDE, _BLOCK_RADII = 128, 480, 12
+# A side beyond the short length is cut, for threads. Blocks are no longer than the long one, so as
+# to stay in cache. Blocks repeat the work on their margins, so both grow with the radius.
+_SHORT_SIDE, _SHORT_RADII = 128, 6
+_LONG_SIDE, _LONG_RADII = 480, 12
 _TOTALS_PER_PIXEL_OF_WORK = 4  # So many take about two nanoseconds, with their share of the rest.
 
 
@@ -106,10 +107,10 @@ def _plan(settings: Guided, shape: Shape, colours: int, guided: bool) -> tuple[P
 
 def _count_blocks(extent: int, radius: int) -> int:
     """Along one axis. It is a power of two, which the usual numbers of threads share evenly."""
-    extra = _BLOCK_RADII * radius
-    if extent <= _SHORT_SIDE + extra:
-        return 1
-    return 2 << ((extent - 1) // (2 * (_LONG_SIDE + extra))).bit_length()
+    blocks = 1 if extent <= _SHORT_SIDE + _SHORT_RADII * radius else 2
+    while extent > blocks * (_LONG_SIDE + _LONG_RADII * radius):
+        blocks *= 2
+    return blocks
 
 
 @routine

@@ -1,5 +1,7 @@
 """The guided filter: its definition, its windows and blocks, and its accuracy."""
 
+import warnings
+
 import numpy as np
 import pytest
 
@@ -143,6 +145,11 @@ def test_mistakes_are_named():
         lg.guided_filter(grey, guide=grey[1:])
     with pytest.warns(UserWarning, match="divide it by 255²"):
         lg.guided_filter(grey, 8, 65)
+    twelve_bits = np.uint16(4095 * grey)
+    with pytest.warns(UserWarning, match="guide_range"):
+        lg.guided_filter(grey, guide=twelve_bits)
+    with warnings.catch_warnings(action="error"):
+        lg.guided_filter(grey, epsilon=1e-6, guide=twelve_bits)
     scores = np.broadcast_to(np.float32(0), (2000, 2000, 200))
     with pytest.raises(ValueError, match=r"GiB.*smaller radius"):
         lg.guided_filter(scores, 1024, guide=scores[..., :3], channel_axis=-1)
