@@ -1,10 +1,6 @@
 """The tables of docs/performance.md: `python -m bench.tables [NAME ...]`."""
 
-import os
-import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -32,13 +28,6 @@ _VARIANTS: dict[str, dict[str, Any]] = {
     "Sigmas 24 and 0.03": {"cell": 24, "sigma_color": 0.03},
     **{f"{n} levels or bins": {"levels": n} for n in (16, 32)},
     "Uniform noise": {"noisy": True},
-}
-_FIRST_CALLS = {
-    "bilateral": "lg.bilateral_filter(image)",
-    "laplacian": "lg.local_laplacian(image)",
-    "bgu-spec": "lg.bgu_upsample(image[::8, ::8], image[::8, ::8], image)",
-    "blur": "lg.box_blur(image)",
-    "normalize": "lg.normalize(image)",
 }
 
 
@@ -131,30 +120,7 @@ def costs() -> Table:
     yield "Outside kernels at 64×64, µs", *(f"{1e6 * each:.0f}" for each in seconds)
 
 
-def _process(code: str, cache: str | None = None) -> float:
-    with tempfile.TemporaryDirectory() as empty:
-        environment = {**os.environ, "NUMBA_CACHE_DIR": cache or empty}
-        start = time.perf_counter()
-        subprocess.run([sys.executable, "-c", code], env=environment, check=True)
-        return time.perf_counter() - start
-
-
-def startup() -> Table:
-    """A process that makes one call, against one that compiles a trivial function with Numba."""
-    yield "", "Warm cache", "Cold cache", "Cold, seconds"
-    trivial = partial(_process, "import numba; numba.njit(lambda x: x + 1)(1)")
-    for name, call in _FIRST_CALLS.items():
-        code = f"import numpy, lumagrid as lg; image = numpy.zeros((512, 512, 3), 'u1'); {call}"
-        with tempfile.TemporaryDirectory() as cache:
-            _process(code, cache)
-            times = in_turns([trivial, partial(_process, code, cache), partial(_process, code)], 3)
-        _, warm, cold = against_first(times)
-        yield name, f"{warm:.1f}", f"{cold:.0f}", f"{np.median(times[:, 2]):.0f}"
-
-
-TABLES: dict[str, Callable[[], Table]] = {
-    f.__name__: f for f in (everyday, floors, cliffs, costs, startup)
-}
+TABLES: dict[str, Callable[[], Table]] = {f.__name__: f for f in (everyday, floors, cliffs, costs)}
 
 
 def main() -> None:

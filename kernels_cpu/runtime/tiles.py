@@ -21,7 +21,7 @@ _BANDS_IN_A_SPARE_SHARE = 8
 # Python notices Ctrl-C only between rounds, and a round ends only with a share. Both limits are in
 # pixels of work, each of which takes a few nanoseconds.
 _LARGEST_SHARE = 2**23
-_LONGEST_ROUND = 2**25  # For each thread.
+_LONGEST_ROUND = 2**24  # For each thread.
 
 
 class Stage(NamedTuple):

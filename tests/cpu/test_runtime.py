@@ -127,6 +127,37 @@ def test_ctrl_c_at_any_moment_of_the_first_call_does_no_lasting_harm(tmp_path):
     assert run(code, NUMBA_CACHE_DIR=tmp_path, NUMBA_NUM_THREADS=2).split()[-3:] == ["True"] * 3
 
 
+LONG_CALLS = {
+    "a wide disc": "lg.color_bilateral(image, 100, radius=256, out=out)",
+    "many bins": "lg.bilateral_filter(image, 1, 0.001, out=out)",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("call", LONG_CALLS)
+def test_ctrl_c_ends_a_long_call_and_the_next_one_works(call, threads):
+    """The signal comes once the first pixels are written, and most must then stay unwritten."""
+    code = f"""
+        import _thread, signal, threading, time, numpy as np, lumagrid as lg
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        def call(image, out=None):
+            return {LONG_CALLS[call]}
+        image = np.random.default_rng(0).integers(1, 256, (3000, 4000, 3), np.uint8)
+        before, out = call(image[:60, :60]), np.zeros_like(image)
+        def press():
+            while not out[:, 0].any():
+                time.sleep(0.01)
+            _thread.interrupt_main()
+        threading.Thread(target=press).start()
+        try:
+            call(image, out)
+        except KeyboardInterrupt:
+            print(out.any(axis=2).mean() < 0.1, (call(image[:60, :60]) == before).all())
+    """
+    assert run(code, NUMBA_NUM_THREADS=threads).split() == ["True", "True"]
+
+
 def test_disabling_the_jit_gives_an_error_with_the_fix():
     code = """
         import numpy as np, lumagrid as lg

@@ -34,6 +34,7 @@ from refimpl.bgu_fit import LUMA
 
 _WIDEST_STRIP, _NARROWEST_STRIP = 2048, 128
 _TABLE_FLOATS = 8192  # A larger table would leave the cache, and a smaller one narrows the strips.
+_FLOATS_PER_PIXEL_OF_WORK = 256  # Of a node, all of which a pixel visits in noise.
 _BAND = 16  # Rows. Each band must first work out where its columns lie.
 _MOST_CHANNELS = 4
 
@@ -115,7 +116,8 @@ def _plan(
         table=table,
     )
     group = 3 if outputs >= 3 else 1  # The outputs that are made together.
-    stage = Stage(rows=height, columns=width, strip=strip, band=_BAND)
+    work = 1 + node_size // _FLOATS_PER_PIXEL_OF_WORK
+    stage = Stage(rows=height, columns=width, strip=strip, band=_BAND, pixels_per_item=work)
     return Plan(_apply_tile, (colours, group), images, scratch, stage, on_unit_scale=True), {
         "fits": fits,
         "rows": rows,

@@ -39,6 +39,7 @@ from refimpl.bilateral import Bilateral
 _GRID_ROW_FLOATS = 8192  # Nine such rows are in use, and fit a second-level cache of 512 KB.
 # Each strip splats five cells that its neighbours splat too, so it must not be too narrow.
 _FEWEST_STRIP_CELLS, _FEWEST_LARGE_CELLS, _WIDEST_STRIP = 32, 16, 2048
+_TERMS_SLICED_PER_PIXEL, _TERMS_BLURRED_PER_PIXEL = 64, 8  # As much work as one plain pixel.
 _BAND_CELLS = 32  # The same holds for the height of a thread's band.
 _MOST_GUIDE_CHANNELS = 4
 
@@ -91,7 +92,10 @@ def _plan(
         y_fractions=block_rows,
         patches=bins * PATCH_VECTORS * terms * LANES,
     )
-    stage = Stage(rows=height, columns=width, strip=strip, band=_BAND_CELLS * cell)
+    # In noise each pixel visits every bin, and small cells add the blurring of a large grid.
+    column = bins * (1 + channels)
+    work = 1 + column // _TERMS_SLICED_PER_PIXEL + column // (_TERMS_BLURRED_PER_PIXEL * cell**2)
+    stage = Stage(height, width, strip, band=_BAND_CELLS * cell, pixels_per_item=work)
     return Plan(_filter_tile, (terms, colours), images, scratch, stage, on_unit_scale=True), {
         "cell": cell,
         "top_bin": bins - 1,

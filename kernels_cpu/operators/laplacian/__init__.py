@@ -122,16 +122,17 @@ def _plan(
     require_room(4 * images * pyramid_size, "the pyramids", fix)
 
     strip = round_up(min(_STRIP, width + _MARGINS), 4 * STRIP_ALIGNMENT)
+    work = -(-intensities // GROUP)  # Each group of intensities is remapped in a pass of its own.
     down, up = list[Stage](), list[Stage]()
     for level in range(FIRST_STORED, levels):
         _, _, last_row, last_column = level_shape.py_func(height, width, level)
         size = {"rows": MARGIN + last_row + 1, "columns": MARGIN + last_column + 1}
         if level == FIRST_STORED:
-            down.append(Stage(**size, strip=strip // 4, band=32, pixels_per_item=16))
+            down.append(Stage(**size, strip=strip // 4, band=32, pixels_per_item=16 * work))
         else:
             down.append(Stage(**size, strip=strip // 2, pixels_per_item=planes // 2))
         up.insert(0, Stage(**size, strip=strip // 2))
-    finish = Stage(rows=rows, columns=columns, strip=strip, band=128)
+    finish = Stage(rows=rows, columns=columns, strip=strip, band=128, pixels_per_item=work)
 
     pitch, half_pitch = padded(strip + 2 * BLOCK), padded(strip // 2 + BLOCK)
     scratch = Scratch(
