@@ -15,7 +15,7 @@ from lumagrid._cli.plan import Job, find_images, plan_jobs, require_absent
 from lumagrid._editing import layers, light, showing
 from lumagrid._editing.layers import Edit
 from lumagrid._files import reading, writing
-from lumagrid._files.formats import TIFF, Format, format_named, format_of, has_image_suffix
+from lumagrid._files.formats import Format, format_named, format_of, has_image_suffix
 
 
 class Files(NamedTuple):
@@ -61,7 +61,7 @@ def _run(edit: Edit, files: Files, backend: str) -> int:
             kinds[job] = format_named(files.suffix) if files.suffix else streams.format_in(source)
         elif has_image_suffix(job.result):
             kinds[job] = format_of(job.result)
-        return reading.read_stack(source) if kinds.get(job) is TIFF else lg.read(source)
+        return reading.read_for(kinds.get(job), source)
 
     def finish(index: int, picture: lg.Picture, read_ahead: Callable[[], None]) -> None:
         _finish(jobs[index], kinds[jobs[index]], edit, picture, files.quality, read_ahead)

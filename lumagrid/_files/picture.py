@@ -18,7 +18,7 @@ class Channels(NamedTuple):
     total: int
     colours: int  # The first 1 or 3.
     alpha: int | None = None
-    names: tuple[str, ...] = ()  # Only for OpenEXR files that hold no colour.
+    names: tuple[str, ...] = ()  # Only for OpenEXR files, unless they are the usual ones.
 
     @classmethod
     def usual(cls, count: int) -> "Channels":
@@ -61,7 +61,9 @@ class Private(NamedTuple):
     maker_note: MakerNote | None = None
     tags: tuple[Tag, ...] = ()
     photoshop: bytes = b""
-    blocks: tuple[tuple[str, bytes], ...] = ()  # JPEG segments or PNG chunks, by name.
+    blocks: tuple[tuple[str, bytes], ...] = ()  # Segments, chunks and the like, by name.
+    iptc: bytes = b""  # The whole block, which may say more than the entries that it gave.
+    trailer: bytes = b""  # What followed the end of the picture.
 
 
 class Stack(NamedTuple):
@@ -93,6 +95,13 @@ class Storage(NamedTuple):
     losses: tuple[str, ...] = ()  # What the pixels lack. `read` has warned of these.
     left_behind: tuple[str, ...] = ()  # Metadata that cannot be carried. `write` warns of it.
     original_profile: bytes | None = None
+    # The tags and blocks that entries were read from. While an entry stands, so do they.
+    tags: Mapping[str, Tag] = {}
+    sources: tuple[tuple[str, str, bytes], ...] = ()  # The entry, the block's name and its content.
+    repeated_tags: frozenset[int] = frozenset()  # Those that later pages of a TIFF have too.
+    byte_order: str = "<"  # Of the tags. Some of their bytes, such as a comment's, depend on it.
+    bits: int = 0  # Of a HEIC.
+    lossless: bool = False  # Although we write its format with loss.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -1,7 +1,6 @@
 """From a file to a `Picture`."""
 
 import io
-import itertools
 import os
 from collections.abc import Callable
 from functools import partial
@@ -13,22 +12,11 @@ from lumagrid._files import colour, formats
 from lumagrid._files.codecs import Decoded, UnsupportedError
 from lumagrid._files.formats import Format, PathLike
 from lumagrid._files.picture import Channels, Picture, Storage
-from lumagrid._files.pixels import from_ink, unpremultiply
+from lumagrid._files.pixels import from_ink, split, unpremultiply
 from lumagrid._loading import load
 
 Source = PathLike | bytes | bytearray | memoryview | IO[bytes]
 
-# Exif orientation: (whether rows and columns swap, and then which axes are reversed)
-_ORIENTATIONS = {
-    2: (False, (2,)),
-    3: (False, (1, 2)),
-    4: (False, (1,)),
-    5: (True, ()),
-    6: (True, (2,)),
-    7: (True, (1, 2)),
-    8: (True, (1,)),
-}
-_TILE = 256  # The side of the squares in which a picture is turned.
 # What often hides behind the wrong suffix, as after a download.
 _IMPOSTORS = {
     b"GIF8": "gif",
@@ -80,7 +68,7 @@ def read(path: Source, *, pages: Literal["first", "all"] = "first") -> Picture:
     """
     if not (isinstance(pages, str) and pages in ("first", "all")):
         raise ValueError(f"pages must be 'first' or 'all', not {pages!r}")
-    kind, decoded = _decode(path, every_page=pages == "all")
+    kind, decoded = _decode(path, every_page=pages == "all", name_notes=True)
     if pages == "all" and decoded.more_pages:
         name = formats.label_of(path)
         raise ValueError(f"cannot read {name}: {_UNLIKE_PAGES}: split it, or pass pages='first'")
@@ -89,10 +77,12 @@ def read(path: Source, *, pages: Literal["first", "all"] = "first") -> Picture:
     return picture
 
 
-def read_stack(path: Source) -> Picture:
-    """As `read` with all pages, except that pages unlike the first only cause a warning."""
-    kind, decoded = _decode(path, every_page=True)
-    picture = _describe(decoded, kind, every_page=True)
+def read_for(result: Format | None, path: Source) -> Picture:
+    """Read what a file of the result's format can take. Pages unlike the first cause a warning."""
+    every_page = result is formats.TIFF
+    # Canon's notes are named by a large library, and only OpenEXR has a place for those names.
+    kind, decoded = _decode(path, every_page, name_notes=result is formats.EXR)
+    picture = _describe(decoded, kind, every_page)
     formats.report_losses(path, picture._storage.losses)
     return picture
 
@@ -115,11 +105,15 @@ def _open(source: Source) -> IO[bytes]:
     return io.BytesIO(content)
 
 
-def _decode(source: Source, every_page: bool) -> tuple[Format, Decoded]:
+def _decode(source: Source, every_page: bool, name_notes: bool) -> tuple[Format, Decoded]:
     with _open(source) as file:
         if isinstance(source, str | os.PathLike):
             formats.format_of(source, "read")  # Many files that are no images start as TIFF does.
-        return _decode_file(file, formats.label_of(source), every_page)
+        kind, decoded = _decode_file(file, formats.label_of(source), every_page)
+        if name_notes:
+            canon = load("lumagrid._files.metadata.canon")
+            canon.add_entries(file, kind.suffixes[0], decoded.metadata)
+    return kind, decoded
 
 
 def _decode_file(file: IO[bytes], name: str, every_page: bool) -> tuple[Format, Decoded]:
@@ -127,9 +121,7 @@ def _decode_file(file: IO[bytes], name: str, every_page: bool) -> tuple[Format, 
     file.seek(0)
     try:
         kind = formats.recognise(start) or _refuse(start)
-        decoded = kind.codec().decode(file, every_page)
-        load("lumagrid._files.metadata.canon").add_entries(file, kind.suffixes[0], decoded.metadata)
-        return kind, decoded
+        return kind, kind.codec().decode(file, every_page)
     except UnsupportedError as reason:
         raise ValueError(f"cannot read {name}: {reason}") from None
     except Exception as error:  # Each library has its own ways to fail on a damaged file.
@@ -150,6 +142,8 @@ def _refuse(start: bytes) -> Format:
 
 
 def _describe(decoded: Decoded, kind: Format, every_page: bool) -> Picture:
+    if decoded.metadata.orientation in range(2, 9):
+        load("lumagrid._files.turning").make_upright(decoded)
     pixels, profile, found = decoded.pixels, decoded.icc_profile or None, decoded.metadata
     losses = list(decoded.losses)
     if decoded.more_pages:
@@ -164,8 +158,11 @@ def _describe(decoded: Decoded, kind: Format, every_page: bool) -> Picture:
     channels = decoded.channels or Channels.usual(pixels.shape[-1])
     premultiplied = decoded.premultiplied and channels.alpha is not None
     if premultiplied:
+        shown, alpha = split(pixels, channels)
+        if pixels.dtype.kind != "f" and (shown > alpha).any():
+            losses.append("colours that are brighter than their alpha allows were lost")
         pixels = _page_by_page(partial(unpremultiply, channels=channels), pixels)
-    pixels = _upright(pixels, found.orientation)
+    pixels = np.require(pixels, requirements=["C", "W"])
     batch = (decoded.batch or (len(pixels),)) if every_page else ()
     _, height, width, count = pixels.shape
     return Picture(
@@ -186,7 +183,13 @@ def _describe(decoded: Decoded, kind: Format, every_page: bool) -> Picture:
             original_metadata=found.values,
             original_profile=profile,
             xmp=found.xmp,
-            private=found.private,
+            private=found.private._replace(blocks=tuple(found.blocks)),
+            tags=found.tags,
+            sources=tuple(found.sources),
+            repeated_tags=decoded.repeated_tags,
+            byte_order=found.byte_order,
+            bits=decoded.bits,
+            lossless=decoded.lossless,
             losses=tuple(losses),
             left_behind=tuple(dict.fromkeys(found.left_behind)),
         ),
@@ -209,18 +212,3 @@ def _is_linear(decoded: Decoded, profile: bytes | None) -> bool:
     if profile:
         return colour.profile_is_linear(profile)
     return colour.gamma_of(decoded.colour_tags) == 1
-
-
-def _upright(pages: np.ndarray, orientation: int) -> np.ndarray:
-    if orientation not in _ORIENTATIONS:
-        return np.require(pages, requirements=["C", "W"])
-    swapped, reversed_axes = _ORIENTATIONS[orientation]
-    turned = np.flip(pages.swapaxes(1, 2) if swapped else pages, reversed_axes)
-    # NumPy would loop over one pixel's channels at a time, and miss the cache at every pixel.
-    upright = np.empty(turned.shape, turned.dtype)
-    count, height, width, channels = turned.shape
-    rows, columns = range(0, height, _TILE), range(0, width, _TILE)
-    for page, top, left, channel in itertools.product(range(count), rows, columns, range(channels)):
-        tile = page, slice(top, top + _TILE), slice(left, left + _TILE), channel
-        upright[tile] = turned[tile]
-    return upright

@@ -108,7 +108,9 @@ def store(
         channels=channels,
         like=like,
         quality=None if quality is None else int(quality),
-        packer=load("lumagrid._files.metadata.packing").Packer(like, kind.name),
+        packer=load("lumagrid._files.metadata.packing").Packer(
+            like, kind.name, stored.shape[-3:-1]
+        ),
     )
     draft = _with_colour_space(draft, kind, losses)
     with _destination(path) as file:
@@ -116,8 +118,13 @@ def store(
             kind.codec().encode(file, draft)
         except UnsupportedError as reason:
             raise ValueError(f"cannot write {name}: {reason}") from None
+        file.seek(0, os.SEEK_END)
+        file.write(draft.packer.private("trailer").trailer)
         draft.packer.report(losses)
         if only_whole:
+            losses += ["it was saved without loss"] * (like._storage.lossless and quality is None)
+            if like._storage.format != kind.name:
+                losses.append(f"it is really a {like._storage.format} file")
             require_whole(name, losses)
     return losses
 
@@ -289,9 +296,11 @@ def _with_colour_space(draft: Draft, kind: Format, losses: list[str]) -> Draft:
         tags = ColourTags() if unlabelled else ColourTags(gamma=1.0)
     if kind is PNG or (kind is HEIC and tags.cicp):
         return replace(draft, icc_profile=profile, colour_tags=tags)
-    if not (profile or colour.is_srgb(tags) or (kind.linear and tags == ColourTags(gamma=1.0))):
-        profile = None if kind.linear else colour.profile_for(tags, colours)
-        if not profile:
+    implied = colour.is_srgb(tags) or (kind.linear and tags == ColourTags(gamma=1.0))
+    if colour.is_hdr_television(tags) or not (profile or implied):
+        stand_in = None if kind.linear else colour.profile_for(tags, colours)
+        profile = profile or stand_in
+        if not stand_in:
             losses.append(
                 f"{kind.name} cannot be tagged with {colour.describe(tags)}, so its colours will "
                 "look wrong: use .png to keep the tag"

@@ -93,3 +93,58 @@ def difference(one, other):
 def srgb(light):
     light = np.clip(light, 0, 1).astype(np.float64)
     return np.where(light < 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)
+
+
+def box(name, content):
+    return (8 + len(content)).to_bytes(4) + name + content
+
+
+def with_boxes(data, in_index=b"", properties=()):
+    """A HEIC or AVIF with more boxes in its index, and more properties for its first item."""
+
+    def parts(content):
+        while content:
+            size = int.from_bytes(content[:4])
+            yield content[4:8], content[8:size]
+            content = content[size:]
+
+    old = dict(parts(data))[b"meta"]
+    index = dict(parts(old[4:]))
+    inner = dict(parts(index[b"iprp"]))
+    first, links = len(list(parts(inner[b"ipco"]))) + 1, inner[b"ipma"]
+    added = bytes(0x80 * (each[4:8] == b"clap") + n for n, each in enumerate(properties, first))
+    links = links[:10] + bytes([links[10] + len(added)]) + added + links[11:]
+    index[b"iprp"] = box(b"ipco", inner[b"ipco"] + b"".join(properties)) + box(b"ipma", links)
+    new = old[:4] + b"".join(box(*each) for each in index.items()) + in_index
+    # The new index goes last, so that the offsets in it stay true.
+    return data.replace(box(b"meta", old), box(b"free", bytes(len(old)))) + box(b"meta", new)
+
+
+def exif_block(tags):
+    """One directory of (code, type, count, the values' bytes)."""
+    table, heap = b"", b""
+    for code, kind, count, values in tags:
+        place = (14 + 12 * len(tags) + len(heap)).to_bytes(4, "little")
+        table += struct.pack("<HHI4s", code, kind, count, place if len(values) > 4 else values)
+        heap += values * (len(values) > 4)
+    return b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(tags)) + table + bytes(4) + heap
+
+
+def xmp_packet(elements="", attributes=""):
+    prefixes = ("lab", "dc", "tiff", "mwg-rs", "stArea", "MPReg", "xmpMM")
+    namespaces = " ".join(f'xmlns:{each}="urn:{each}"' for each in prefixes)
+    return (
+        '<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">'
+        f"<rdf:Description {namespaces} {attributes}>{elements}</rdf:Description></rdf:RDF>"
+    ).encode()
+
+
+def exr_with(attributes, pixels=None, **header):
+    """The bytes of an OpenEXR file of one chunk, with more (name, type, value)."""
+    save("plain.exr", sample(3, "float32")[:8] if pixels is None else pixels, **header)
+    data = Path("plain.exr").read_bytes()
+    os.remove("plain.exr")
+    added = b"".join(b"\0".join([n, t, struct.pack("<i", len(v)) + v]) for n, t, v in attributes)
+    table = next(at for at in range(len(data)) if data[at : at + 8] == struct.pack("<Q", at + 8))
+    offset = struct.pack("<Q", table + 8 + len(added))
+    return data[:8] + added + data[8:table] + offset + data[table + 8 :]

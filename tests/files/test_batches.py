@@ -15,6 +15,7 @@ from PIL import Image
 
 import lumagrid as lg
 from bench.images import noise
+from lumagrid._files import reading
 from tests import processes
 from tests.files.others import encoded, load, sample, save
 
@@ -195,14 +196,14 @@ def test_a_failed_operator_writes_no_file(run, monkeypatch, fault):
 def test_the_next_file_is_decoded_while_one_is_computed(run, monkeypatch):
     save("in/a.png", sample())
     save("in/b.png", sample())
-    read, second_is_read = lg.read, threading.Event()
+    read, second_is_read = reading.read_for, threading.Event()
 
-    def watched_read(path):
+    def watched_read(kind, path):
         if path.name == "b.png":
             second_is_read.set()
-        return read(path)
+        return read(kind, path)
 
-    monkeypatch.setattr(lg, "read", watched_read)
+    monkeypatch.setattr(reading, "read_for", watched_read)
     overlaps = []
     monkeypatch.setattr(lg, "write", lambda *_, **__: overlaps.append(second_is_read.wait(20)))
     run("blur in -o out")

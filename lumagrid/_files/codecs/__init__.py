@@ -1,6 +1,7 @@
 """One module for each file format, and the records that pass between them and the rest."""
 
 import math
+import re
 from dataclasses import dataclass, field
 from typing import IO, TYPE_CHECKING, Protocol
 
@@ -14,6 +15,13 @@ if TYPE_CHECKING:  # A program that touches no file need not import these.
 
 MAX_BYTES = 4 * 2**30
 GAIN_MAP = "its HDR gain map was left out, and only the base picture was read"
+FURTHER_PICTURES = "it holds further pictures, and only the first was read"
+# The signs of what may follow a picture, but belongs to its old pixels.
+_ATTACHMENTS = {
+    rb"ftyp(mp4|isom|qt  )": "the video of this motion photo was left out",
+    rb"hdr-gain-map|HDRGainMap|hdrgainmap|urn:iso:std:iso:ts:21496": GAIN_MAP,
+    rb"\xff\xd8\xff[\xc0-\xfe]|\x89PNG\r\n": FURTHER_PICTURES,
+}
 
 
 class UnsupportedError(Exception):
@@ -35,7 +43,20 @@ class Decoded:
     colour_tags: ColourTags = field(default_factory=ColourTags)
     windows: tuple[tuple[int, ...], tuple[int, ...]] | None = None
     stack: Stack | None = None
+    is_turned: bool = False  # The library has already applied the orientation to the pixels.
+    repeated_tags: frozenset[int] = frozenset()
+    bits: int = 0
+    lossless: bool = False
     losses: list[str] = field(default_factory=list)
+
+    def add_trailer(self, trailer: bytes) -> None:
+        """Account for the bytes after the end of the picture. Zeros and ones only pad."""
+        losses = [
+            loss for sign, loss in _ATTACHMENTS.items() if trailer and re.search(sign, trailer)
+        ]
+        self.losses += [each for each in losses if each != FURTHER_PICTURES] or losses
+        if trailer.strip(b"\0\xff") and not losses:
+            self.metadata.private = self.metadata.private._replace(trailer=trailer)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,7 @@ from lumagrid._files.codecs import (
     Decoded,
     Draft,
     UnsupportedError,
+    heif,
     pillow,
     require_within_limit,
 )
@@ -20,11 +21,7 @@ from lumagrid._loading import load
 _QUALITY = 80
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _REC_601_MATRIX = 6
-_HDR_HINTS = (
-    "content_light_level",
-    "mastering_display_colour_volume",
-    "ambient_viewing_environment",
-)
+_DEEPEST = 12
 
 
 def _library() -> Any:
@@ -37,7 +34,8 @@ def _library() -> Any:
 
 
 def decode(file: IO[bytes], every_page: bool) -> Decoded:
-    held = _library().open_heif(file.read(), convert_hdr_to_8bit=False, hdr_to_16bit=False)
+    data = file.read()
+    held = _library().open_heif(data, convert_hdr_to_8bit=False, hdr_to_16bit=False)
     first = held[held.primary_index]
     alike = [each for each in held if (each.size, each.mode) == (first.size, first.mode)]
     images = alike if every_page else [first]
@@ -46,15 +44,17 @@ def decode(file: IO[bytes], every_page: bool) -> Decoded:
     require_within_limit(len(images), height, width, channels * (1 + (bits > 8)))
     pixels = np.stack([np.atleast_3d(np.asarray(image)) for image in images])
     decoded = pillow.with_metadata(widened(pixels, bits) if bits > 8 else pixels, info)
-    decoded.metadata.orientation = 1  # libheif has turned the pixels, and the Exif only repeats it.
+    properties = heif.account_for(data, decoded, len(held))
+    decoded.is_turned, decoded.bits = True, bits  # libheif turns, and Exif only repeats how.
+    if not properties.keys() & {b"irot", b"imir"}:
+        decoded.metadata.orientation = 1
     decoded.more_pages = len(images) < len(held)
     decoded.premultiplied = first.premultiplied_alpha
     if tags := info.get("nclx_profile"):
         cicp = tags["color_primaries"], tags["transfer_characteristics"]
         decoded.colour_tags = ColourTags(cicp=cicp)
-    decoded.metadata.left_behind += [name for name in _HDR_HINTS if info.get(name)]
     extras = list(info.get("aux", ()))
-    if any("gainmap" in each for each in extras):
+    if any("gainmap" in each for each in extras) and GAIN_MAP not in decoded.losses:
         decoded.losses.append(GAIN_MAP)
     if info.get("depth_images") or any("gainmap" not in each for each in extras):
         decoded.losses.append("its depth maps or mattes were left out")
@@ -66,6 +66,9 @@ def encode(file: IO[bytes], draft: Draft) -> None:
     height, width, channels = pixels.shape
     mode = _MODES[channels] + ";16" * (pixels.dtype == np.uint16)
     options: dict[str, Any] = pillow.metadata_options(draft)
+    if (bits := draft.like._storage.bits) > 10 and pixels.dtype == np.uint16:
+        options["bit_depth"] = _DEEPEST
+        draft.packer.left_behind += [f"its depth of {bits} bits"] * (bits > _DEEPEST)
     if "exif" in options:
         options["exif"] = exif.PREFIX + options["exif"]
     if cicp := draft.colour_tags.cicp:

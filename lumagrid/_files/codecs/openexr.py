@@ -1,7 +1,6 @@
 """OpenEXR, through OpenImageIO."""
 
 import re
-import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,6 +14,7 @@ from lumagrid._files.codecs import (
     Decoded,
     Draft,
     UnsupportedError,
+    exr_header,
     openimageio,
     require_within_limit,
 )
@@ -23,12 +23,24 @@ from lumagrid._files.metadata.gathering import Gathered
 from lumagrid._files.picture import Channels
 from lumagrid._files.pixels import as_type, premultiply
 
-# What describes one file's encoding or preview would be false in another file.
+# Attributes that describe one file's encoding or preview, or that are written anew.
 _ABOUT_THE_FILE = re.compile(
-    r"(oiio|openexr):.*|ICCProfile.*|.*thumbnail.*|.*Orientation|compression|planarconfig|CICP"
-    r"|colorInteropID|name|type|version|chunkCount|textureformat",
+    r"oiio:(SHA-1|(Average|Constant)Color)|openexr:.*|channels|compression|...CompressionLevel"
+    r"|(data|display)Window|lineOrder|tiles|type|chunkCount|preview|acesImageContainerFlag"
+    r"|Orientation|pixelAspectRatio|xDensity|[XY]Resolution"
+)
+# These are no entries: OpenImageIO makes them up, or they would be false in another format.
+_NO_ENTRY = re.compile(
+    r"(oiio|openexr):.*|ICCProfile.*|thumbnail_.*|Orientation|compression|planarconfig|CICP"
+    r"|colorInteropID|name|type|version|chunkCount|textureformat|acesImageContainerFlag",
     re.IGNORECASE,
 )
+_ENTRIES = {
+    **{"owner": "Copyright", "comments": "ImageDescription", "capDate": "DateTime"},
+    **{"expTime": "ExposureTime", "aperture": "FNumber", "framesPerSecond": "FramesPerSecond"},
+    **{"timeCode": "smpte:TimeCode", "keyCode": "smpte:KeyCode", "worldToCamera": "worldtocamera"},
+    **{"worldToNDC": "worldtoNDC", "colorInteropID": "chromaticities"},
+}
 # The Python bindings can set attributes of no narrower type.
 _SETTABLE = re.compile(r"(float|u?int|matrix|rational|timecode|keycode|vector|point|box)(?!8|16)")
 _MAIN_LAYER = re.compile(r"(.*\.)?(combined|beauty|rgba?|image)\.", re.IGNORECASE)
@@ -40,6 +52,7 @@ _NAMED_SPACES = {
     "lin_p3d65_scene": colour.DISPLAY_P3,
     "lin_rec2020_scene": colour.REC_2020,
 }
+_RATIOS = ("XResolution", "YResolution", "PixelAspectRatio")
 _CORE = "openexr:core"
 _choosing_reader = threading.Lock()
 
@@ -75,10 +88,12 @@ def decode(file: IO[bytes], every_page: bool) -> Decoded:
         span = range(min(chosen), max(chosen) + 1)
         require_within_limit(parts, spec.height, spec.width, len(span) * dtype.size())
         pages = [openimageio.pixels_of(source, part, span, dtype) for part in range(parts)]
+        has_levels = source.seek_subimage(0, 1)
+        source.geterror()
     pixels = np.stack(pages) if parts > 1 else pages[0][None]
     decoded = Decoded(
         pixels=pixels if chosen == list(span) else pixels[..., np.subtract(chosen, span.start)],
-        metadata=_gather(spec),
+        metadata=_gather(spec, exr_header.read(file)),
         more_pages=parts < total,
         channels=channels,
         premultiplied=True,
@@ -91,8 +106,12 @@ def decode(file: IO[bytes], every_page: bool) -> Decoded:
         decoded.losses.append(
             f"only colour and alpha were read, not the channels {', '.join(others)}"
         )
-    if spec.get_string_attribute("textureformat"):
-        decoded.metadata.left_behind.append("the smaller levels of the texture")
+    elif tuple(names[index] for index in chosen) != _names_for(channels):
+        decoded.channels = channels._replace(names=tuple(names[index] for index in chosen))
+    decoded.metadata.left_behind += ["the smaller levels of the texture"] * has_levels
+    if total == 1:
+        with decoded.metadata.sparing_the_picture("table of chunks"):
+            decoded.add_trailer(exr_header.trailer(file, spec.tile_width > 0))
     return decoded
 
 
@@ -115,10 +134,10 @@ def _choose_channels(names: tuple[str, ...]) -> tuple[list[int], Channels]:
     return list(range(len(names))), Channels(len(names), colours=1, alpha=alpha, names=names)
 
 
-def _gather(spec: Any) -> Gathered:
+def _gather(spec: Any, attributes: dict[str, bytes]) -> Gathered:
     found = Gathered(orientation=spec.get_int_attribute("Orientation"))
     for item in spec.extra_attribs:
-        if _ABOUT_THE_FILE.fullmatch(item.name):
+        if _NO_ENTRY.fullmatch(item.name):
             continue
         is_text = item.type == oiio.TypeString
         value = text.decode(spec.get_bytes_attribute(item.name)) if is_text else item.value
@@ -126,6 +145,14 @@ def _gather(spec: Any) -> Gathered:
             found.values[item.name], found.attribute_types[item.name] = value, str(item.type)
     if chromaticities := _NAMED_SPACES.get(spec.get_string_attribute("colorInteropID")):
         found.add({"chromaticities": chromaticities})
+    for name, whole in attributes.items():
+        entry = name if name in found.values else _ENTRIES.get(name)
+        if _ABOUT_THE_FILE.fullmatch(name) or whole.startswith(b"version\0int\0"):
+            continue
+        if entry in found.values:
+            found.sources.append((entry, name, whole))
+        else:
+            found.blocks.append((name, whole))
     return found
 
 
@@ -138,6 +165,7 @@ def encode(file: IO[bytes], draft: Draft) -> None:
     spec.channelnames = channels.names or _names_for(channels)
     spec.alpha_channel = -1 if channels.alpha is None else channels.alpha
     packer = draft.packer
+    old = dict(packer.blocks())
     for name, value in packer.values.items():
         if _set(spec, name, value, storage.attribute_types.get(name, "")):
             packer.mark_kept([name])
@@ -147,7 +175,7 @@ def encode(file: IO[bytes], draft: Draft) -> None:
         spec.x, spec.y = data[:2]
         spec.full_x, spec.full_y, spec.full_width, spec.full_height = display
     with openimageio.saved(pixels, spec, ".exr") as result:
-        shutil.copyfileobj(result, file)
+        exr_header.copy_with(old, result, file)
 
 
 def _names_for(channels: Channels) -> tuple[str, ...]:
@@ -162,6 +190,8 @@ def _names_for(channels: Channels) -> tuple[str, ...]:
 
 def _set(spec: Any, name: str, value: Any, kind: str) -> bool:
     """Set an attribute, if OpenEXR has a type for it."""
+    if name in _RATIOS and not (isinstance(value, int | float) and 1e-3 <= value <= 1e6):
+        return False  # OpenEXR would refuse the whole file for the shape of its pixels.
     if isinstance(value, str):
         spec.attribute(name, text.encode(value))
     elif _SETTABLE.match(kind):

@@ -11,7 +11,7 @@ import imagecodecs
 import numpy as np
 
 from lumagrid._files.codecs import GAIN_MAP, Decoded, Draft, require_within_limit
-from lumagrid._files.metadata import text, xmp
+from lumagrid._files.metadata import exif, text, xmp
 from lumagrid._files.metadata.gathering import Gathered
 from lumagrid._files.picture import ColourTags
 
@@ -23,7 +23,8 @@ _CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}  # By colour type.
 _OF_PIXELS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 _OF_ANIMATION = (b"acTL", b"fcTL", b"fdAT")
 # These describe one file's encoding, and would be false in another.
-_NOT_CARRIED = (b"sBIT", b"bKGD", b"hIST", b"sPLT", b"iDOT", b"gmAP")
+_NOT_CARRIED = (b"sBIT", b"hIST", b"iDOT", b"gmAP")
+_ONLY_ONCE = (b"sRGB", b"gAMA", b"cHRM", b"cICP", b"iCCP", b"pHYs", b"PLTE", b"tRNS")
 _UNSPECIFIED = 2  # As HEIC and AVIF may say of their primaries or their curve.
 _FIXED_POINT = 100_000
 _METRES_PER_INCH = 0.0254
@@ -65,9 +66,12 @@ def decode(file: IO[bytes], every_page: bool) -> Decoded:
         metadata=Gathered(),
         more_pages=animated and count == 1,
     )
-    _Ancillaries(decoded).add_all(
-        [(each, whole) for each, whole in chunks if each not in _OF_PIXELS + _OF_ANIMATION]
-    )
+    decoded.metadata.expect("chunk", [each for each in names if each in _ONLY_ONCE], _ONLY_ONCE)
+    coding = _OF_PIXELS + _OF_ANIMATION * (frames > 0)
+    others = [(each, whole) for each, whole in chunks if each not in coding]
+    palette = bytes(dict(chunks).get(b"PLTE", b"")[8:-4])
+    _Ancillaries(decoded, bits, palette).add_all(others)
+    decoded.add_trailer(data[len(_SIGNATURE) + sum(len(whole) for _, whole in chunks) :])
     return decoded
 
 
@@ -85,8 +89,9 @@ def _chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
 class _Ancillaries:
     """Reads the chunks that say something about the picture into a `Decoded`."""
 
-    def __init__(self, decoded: Decoded) -> None:
+    def __init__(self, decoded: Decoded, bits: int, palette: bytes) -> None:
         self._decoded, self._found = decoded, decoded.metadata
+        self._white, self._palette = (2**bits - 1).to_bytes(2), palette
         self._room = _MAX_INFLATED_BYTES
 
     def add_all(self, chunks: list[tuple[bytes, memoryview]]) -> None:
@@ -105,6 +110,7 @@ class _Ancillaries:
             self._add_text(name, content)
         elif name in (b"sRGB", b"gAMA", b"cHRM", b"cICP"):
             self._decoded.colour_tags = _with_tag(self._decoded.colour_tags, name, content)
+            found.left_behind += ["its narrow range"] * (name == b"cICP" and not content[3])
         elif name == b"iCCP":
             self._decoded.icc_profile = self._inflate(content.partition(b"\0")[2][1:])
         elif name == b"eXIf":
@@ -113,13 +119,23 @@ class _Ancillaries:
             _add_resolution(found, *struct.unpack(">IIB", content))
         elif name == b"tIME":
             form = "{:04}:{:02}:{:02} {:02}:{:02}:{:02}"
-            found.add({"DateTime": form.format(*struct.unpack(">H5B", content))})
+            found.add_from_block(
+                "DateTime", form.format(*struct.unpack(">H5B", content)), "tIME", content
+            )
+        elif name == b"bKGD":  # It counts in the old samples. Most programs write white, unasked.
+            colour = self._palette[3 * content[0] :][:3] if len(content) == 1 else content
+            is_white = colour in (b"\xff" * 3, self._white, self._white * 3)
+            found.left_behind += [] if is_white else ["the background colour"]
         elif name == b"gdAT":
             self._decoded.losses.append(GAIN_MAP)
         elif name == b"caBX":
             found.left_behind.append("content credentials")
-        elif name[:1].islower() and name not in _NOT_CARRIED:
-            found.add_block(name.decode(), content)
+        elif name[
+            :1
+        ].isupper():  # No reader could show a picture with an unknown chunk of this kind.
+            found.left_behind.append(name.decode())
+        elif name not in _NOT_CARRIED:
+            found.blocks.append((name.decode(), content))
 
     def _add_text(self, kind: bytes, content: bytes) -> None:
         raw_keyword, _, words = content.partition(b"\0")
@@ -145,7 +161,9 @@ class _Ancillaries:
             found.add_xmp(words)
         else:
             name = xmp.public_name(keyword) if keyword.startswith("exif:GPS") else keyword
-            found.add({_NAMES.get(keyword, name): text.decode(words)})
+            found.add_from_block(
+                _NAMES.get(keyword, name), text.decode(words), kind.decode(), content
+            )
 
     def _inflate(self, compressed: bytes) -> bytes:
         inflater = zlib.decompressobj()
@@ -173,7 +191,8 @@ def _with_tag(tags: ColourTags, name: bytes, content: bytes) -> ColourTags:
 def _add_resolution(found: Gathered, across: int, down: int, per_metre: int) -> None:
     scale, unit = (_METRES_PER_INCH, "inch") if per_metre else (1.0, "none")
     # Whole dots a metre only come near to the dots an inch that were meant.
-    found.add_resolution(round(across * scale, 1), round(down * scale, 1), unit)
+    steps = [round(each * scale, 1 if each > 1000 else 9) for each in (across, down)]
+    found.add_resolution(steps[0], steps[1], unit)
 
 
 def encode(file: IO[bytes], draft: Draft) -> None:
@@ -205,20 +224,20 @@ def _colour_chunks(draft: Draft) -> Iterator[Chunk]:
 
 def _metadata_chunks(draft: Draft) -> Iterator[Chunk]:
     packer = draft.packer
-    if (dpi := packer.dots_per_inch()) and max(dpi) / _METRES_PER_INCH < 2**31:
+    old = [(name.encode(), content) for name, content in packer.blocks()]
+    if (dpi := exif.dots_per_inch(packer.values)) and max(dpi) / _METRES_PER_INCH < 2**31:
         yield b"pHYs", struct.pack(">IIB", *(round(each / _METRES_PER_INCH) for each in dpi), 1)
+    standard = {name: value for name, value in packer.remaining().items() if name in _KEYWORDS}
     if block := packer.exif():
         yield b"eXIf", block
     if packet := packer.xmp(leave_text=True):
         yield _text_chunk(_XMP_KEYWORD, packet.decode())
-    standard = {name: value for name, value in packer.values.items() if name in _KEYWORDS}
     for name, value in (standard | packer.remaining()).items():
         keyword = _KEYWORDS.get(name, name.replace("GPS:exif:", "exif:"))
         if isinstance(value, str) and _VALID_KEYWORD.fullmatch(keyword):
             packer.mark_kept([name])
             yield _text_chunk(keyword, value)
-    for name, content in packer.private("blocks").blocks:
-        yield name.encode(), content
+    yield from old
 
 
 def _text_chunk(keyword: str, words: str) -> Chunk:

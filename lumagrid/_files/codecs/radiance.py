@@ -26,9 +26,7 @@ def decode(file: IO[bytes], every_page: bool) -> Decoded:
     height, width = int(end[2]), int(end[4])
     require_within_limit(1, height, width, _PIXEL_BYTES)
     found = Gathered(orientation=_DIRECTIONS.index(end[1] + end[3]) + 1)
-    for line in lines:
-        if line != _FORMAT:
-            found.add_block("the lines of its header", line)
+    found.blocks += [("the lines of its header", line) for line in lines if line != _FORMAT]
     pixels = np.empty((height, width, 3), np.float32)
     try:  # It knows one plain form of header, and without any it would stop at 2 GiB.
         imagecodecs.rgbe_decode(_header([], height, width) + data[end.end() :], out=pixels)
@@ -41,7 +39,7 @@ def decode(file: IO[bytes], every_page: bool) -> Decoded:
 
 def encode(file: IO[bytes], draft: Draft) -> None:
     height, width, _ = draft.pixels.shape
-    lines = [line for _, line in draft.packer.private("blocks").blocks]
+    lines = [line for _, line in draft.packer.blocks()]
     file.write(_header(lines, height, width))
     # Runs make noise longer than its four bytes a pixel, which imagecodecs does not allow for.
     for row in draft.pixels:

@@ -1,6 +1,7 @@
 """TIFF directories, which are also what an Exif block is made of."""
 
 import math
+import os
 import struct
 from collections.abc import Iterable, Mapping
 from typing import IO, Any, NamedTuple
@@ -9,11 +10,12 @@ from lumagrid._files.picture import Tag
 from lumagrid._loading import load
 
 BYTE, ASCII, SHORT, LONG, RATIONAL, UNDEFINED = 1, 2, 3, 4, 5, 7
-SIGNED_LONG, SIGNED_RATIONAL, DOUBLE, LONG8 = 9, 10, 12, 16
+SIGNED_LONG, SIGNED_RATIONAL, DOUBLE, POINTER, LONG8 = 9, 10, 12, 13, 16
 # The letters of `struct` for the types that hold numbers. A rational is two numbers.
-_LETTERS = {3: "H", 4: "I", 5: "I", 6: "b", 8: "h", 9: "i", 10: "i", 11: "f", 12: "d", 16: "Q"}
+_LETTERS = dict(zip((3, 4, 5, 6, 8, 9, 10, 11, 12, 13, 16), "HIIbhiifdIQ", strict=True))
+_UTF8 = 129  # Exif 3.0 has this type for what everyone had been storing as ASCII.
+_MAX_ENTRIES = 4096
 _LARGEST_TERM = 2**31 - 1
-_NO_GROUP = 0xFFFF  # Pillow knows no tag of this group, so it leaves the values as they are.
 
 
 class Layout(NamedTuple):
@@ -28,26 +30,50 @@ class Layout(NamedTuple):
         return Tag(code, LONG8 if self.big else LONG, (offset,))
 
 
-def read(file: IO[bytes], offset: int, layout: Layout) -> tuple[dict[int, Tag], bool]:
-    """The directory at an offset, with rationals as floats, and whether it was whole."""
-    header = (b"II+\0" if layout.big else b"II*\0").ljust(16 if layout.big else 8, b"\0")
-    parser = load("PIL.TiffImagePlugin").ImageFileDirectory_v2(header, layout.mark, _NO_GROUP)
+class Directory(NamedTuple):
+    tags: list[Tag]  # With rationals as floats.
+    spans: list[range]  # The bytes that hold each tag's values, and last those of the table.
+    whole: bool
+    following: int  # The offset of the next directory, or 0.
+
+
+def read(file: IO[bytes], offset: int, layout: Layout) -> Directory:
+    """The directory at an offset. Pillow's reader would pass over some entries without a word."""
+    order, word, word_bytes = layout.byte_order, *(("Q", 8) if layout.big else ("I", 4))
+    counter = struct.Struct(order + ("Q" if layout.big else "H"))
+    entry = struct.Struct(f"{order}HH{word}{word}")
+    size = file.seek(0, os.SEEK_END)
+    room = 2 * size  # Entries could all name the same long value.
     file.seek(offset)
-    parser.next = None  # Pillow only warns of damage, but then does not get as far as this.
-    parser.load(file)
-    tags = {code: _as_tag(code, parser.tagtype[code], parser[code]) for code in sorted(parser)}
-    return tags, parser.next is not None
+    (count,) = counter.unpack(file.read(counter.size))
+    table = file.read(min(count, _MAX_ENTRIES) * entry.size)
+    pointer = file.read(word_bytes).ljust(word_bytes, b"\0")
+    tags, spans, whole = [], [], len(table) == count * entry.size
+    for at in range(0, len(table) - entry.size + 1, entry.size):
+        code, kind, items, start = entry.unpack_from(table, at)
+        kind, letter = ASCII if kind == _UTF8 else kind, _LETTERS.get(kind, "s")
+        items *= 2 if kind in (RATIONAL, SIGNED_RATIONAL) else 1
+        length = items * struct.calcsize(order + letter)
+        if length <= word_bytes:
+            start = offset + counter.size + at + entry.size - word_bytes
+        if kind not in (BYTE, ASCII, UNDEFINED, *_LETTERS) or length > min(size - start, room):
+            whole = whole and not items
+        elif items:
+            room -= length
+            file.seek(start)
+            tags.append(
+                _as_tag(code, kind, struct.unpack(f"{order}{items}{letter}", file.read(length)))
+            )
+            spans.append(range(start, start + length))
+    spans.append(range(offset, offset + counter.size + len(table) + word_bytes))
+    return Directory(tags, spans, whole, *struct.unpack(order + word, pointer))
 
 
-def _as_tag(code: int, kind: int, value: Any) -> Tag:
-    if isinstance(value, str):
-        return Tag(code, kind, value.encode("latin-1") + b"\0")
-    if isinstance(value, bytes):
-        return Tag(code, kind, value)
-    values = value if isinstance(value, tuple) else (value,)
+def _as_tag(code: int, kind: int, values: tuple[Any, ...]) -> Tag:
     if kind in (RATIONAL, SIGNED_RATIONAL):
-        values = tuple(map(float, values))
-    return Tag(code, kind, values)
+        pairs = zip(values[::2], values[1::2], strict=True)
+        values = tuple(above / below if below else math.nan for above, below in pairs)
+    return Tag(code, kind, values if kind in _LETTERS else values[0])
 
 
 def content(tag: Tag, byte_order: str) -> bytes:
@@ -61,14 +87,15 @@ def content(tag: Tag, byte_order: str) -> bytes:
 def terms(tag: Tag) -> Any:
     """A tag's values, with each rational as its numerator and its denominator."""
     if tag.type in (RATIONAL, SIGNED_RATIONAL):
-        return tuple(term for value in tag.values for term in fraction(value))
+        limit = 2**32 - 1 if tag.type == RATIONAL else _LARGEST_TERM
+        return tuple(term for value in tag.values for term in fraction(value, limit))
     return tag.values
 
 
-def fraction(value: float) -> tuple[int, int]:
+def fraction(value: float, limit: int = _LARGEST_TERM) -> tuple[int, int]:
     if not math.isfinite(value):
         return 0, 0  # Exif's way to say that a value is unknown.
-    largest = max(_LARGEST_TERM // max(math.ceil(abs(value)), 1), 1)
+    largest = max(limit // max(math.ceil(abs(value)), 1), 1)
     return load("fractions").Fraction(value).limit_denominator(largest).as_integer_ratio()
 
 
@@ -83,7 +110,7 @@ def write(
     order, word, word_bytes = layout.byte_order, *(("Q", 8) if layout.big else ("I", 4))
     entry = struct.Struct(f"{order}HH{word}{word_bytes}s")
     table = struct.pack(order + ("Q" if layout.big else "H"), len(tags))
-    heap, heap_offset = b"", offset + len(table) + len(tags) * entry.size + word_bytes
+    heap, heap_offset = bytearray(), offset + len(table) + len(tags) * entry.size + word_bytes
     for tag in tags:
         field = values = content(tag, order)
         if len(values) > word_bytes:

@@ -1,5 +1,6 @@
 """Exif tags, and the tags of a TIFF that are like them, under OpenImageIO's names."""
 
+import io
 import re
 import struct
 from collections.abc import Iterable, Mapping
@@ -17,8 +18,10 @@ from lumagrid._loading import load
 MAIN, CAMERA, GPS, INTEROP = 0, 34665, 34853, 40965
 CHILDREN = {MAIN: (CAMERA, GPS), CAMERA: (INTEROP,)}
 ORIENTATION, MAKER_NOTE, _VERSION = 274, 37500, 36864
+RESOLUTION = (282, 283, 296)  # Across, down and the unit.
+MADE_BY = (271, 272, 305, 306)  # The maker, the model, the software and the time.
 HEADER_BYTES = 8
-PREFIX = b"Exif\0\0"
+PREFIX, _UTF16 = b"Exif\0\0", b"UNICODE\0"
 UNITS = {"none": 1, "in": 2, "inch": 2, "cm": 3}
 
 Directories = dict[int, list[Tag]]
@@ -49,12 +52,22 @@ _CAMERA_NAMES = {
     33434: "ExposureTime",
     33437: "FNumber",
     34855: "Exif:PhotographicSensitivity",
+    37396: "Exif:SubjectArea",
+    41492: "Exif:SubjectLocation",
     37888: "Exif:Temperature",
     42081: "Exif:SourceImageNumberOfCompositeImage",
 }
 _CAMERA_CODES = (range(34850, 34870), range(36864, 37900), range(40960, 42090), (42240,))
 # These describe one file's encoding or size, or are padding, and would be false in another file.
-_ABOUT_THE_FILE = {37121, 37122, 37396, 40962, 40963, 41492, 4096, 4097, 4098, 59932, 59933}
+ABOUT_THE_FILE = {
+    *(254, 255, 256, 257, 258, 259, 262, 263, 264, 265, 266, 277, 284, 338),  # The kind of samples
+    *(280, 281, 320, 332, 334, 336, 339, 340, 341, 529, 530, 531, 532),  # and what values mean.
+    *(273, 278, 279, 288, 289, 322, 323, 324, 325, 32995, 32996, 32997, 32998),  # Where they lie.
+    *(292, 293, 317, 326, 327, 328, 347, *range(512, 522), 50674),  # Their compression.
+    *(4096, 4097, 4098, 37121, 37122, 40962, 40963, 59932, 59933),  # The same in Exif's words,
+    *(20624, 20625, 20752, 20753, 20754),  # and in those of Windows.
+}
+_INCHES = {"in": 1, "inch": 1, "2": 1, "cm": 1 / 2.54, "3": 1 / 2.54}  # By name, or by Exif's code.
 
 _TYPES = {
     directories.ASCII: "(Document|Page)Name|ImageDescription|Make|Model|Software|DateTime|Artist"
@@ -95,12 +108,24 @@ def _names() -> dict[tuple[int, int], str]:
 @cache
 def _places() -> dict[str, tuple[int, int]]:
     """Directories and codes by name."""
-    places = {name: place for place, name in _names().items() if is_about_the_picture(*place)}
+    unnamed = {*ABOUT_THE_FILE, MAKER_NOTE, INTEROP}
+    places = {name: place for place, name in _names().items() if place[1] not in unnamed}
     return places | {"Exif:ISOSpeedRatings": places["Exif:PhotographicSensitivity"]}
 
 
-def is_about_the_picture(where: int, code: int) -> bool:
-    return code not in (*_ABOUT_THE_FILE, MAKER_NOTE, *CHILDREN.get(where, ()))
+def dots_per_inch(values: Mapping[str, Any]) -> tuple[float, float] | None:
+    inches = _INCHES.get(str(values.get("ResolutionUnit", "in")))
+    across = values.get("XResolution", 0)
+    down = values.get("YResolution", across)
+    if inches and all(isinstance(each, int | float) and each > 0 for each in (across, down)):
+        return across / inches, down / inches
+    return None
+
+
+def main_directory(block: bytes) -> tuple[Layout, directories.Directory]:
+    layout = Layout({b"II": "<", b"MM": ">"}[block[:2]])
+    (offset,) = struct.unpack_from(f"{layout.byte_order}I", block, 4)
+    return layout, directories.read(io.BytesIO(block), offset, layout)
 
 
 def name_of(where: int, code: int) -> str | None:
@@ -158,14 +183,20 @@ def tag_for(code: int, value: Any, kind: int | None) -> Tag | None:
     return None
 
 
-def tags_for(values: Mapping[str, Any]) -> tuple[Directories, set[str]]:
-    """The tags for those entries that Exif can hold, and the names of those entries."""
+def tags_for(values: Mapping[str, Any], old: Mapping[str, Tag]) -> tuple[Directories, set[str]]:
+    """The tags for those entries that Exif can hold, and the names of those entries.
+
+    An old tag that still gives its entry's value stays, with its type and all of its bytes.
+    """
     tags: dict[tuple[int, int], Tag] = {}
     names = set()
     for name, value in values.items():
         if place := _place_of(name):
-            kind = next((each for each in _TYPES if re.fullmatch(_TYPES[each], name)), None)
-            if tag := tag_for(place[1], _as_exif_spells_it(name, value), kind):
+            tag = old.get(name)
+            if not (tag and repr(value_of(tag, name)) == repr(value)):
+                kind = next((each for each in _TYPES if re.fullmatch(_TYPES[each], name)), None)
+                tag = tag_for(place[1], _as_exif_spells_it(name, value), kind)
+            if tag:
                 tags[place] = tag
                 names.add(name)
     found: Directories = {where: [] for where in (MAIN, CAMERA, GPS, INTEROP)}
@@ -186,6 +217,14 @@ def _as_exif_spells_it(name: str, value: Any) -> Any:
     return value
 
 
+def as_little_endian(tag: Tag) -> Tag:
+    """A tag of a big-endian block. A comment in UTF-16 has the byte order of what holds it."""
+    if not (isinstance(tag.values, bytes) and tag.values.startswith(_UTF16)):
+        return tag
+    letters = np.frombuffer(directories.even(tag.values), "u2", offset=len(_UTF16))
+    return tag._replace(values=_UTF16 + letters.byteswap().tobytes())
+
+
 def write_children(
     tags: Directories, parent: int, offset: int, layout: Layout, placed: Mapping[int, int] = {}
 ) -> tuple[bytes, list[Tag]]:
@@ -200,10 +239,10 @@ def write_children(
     return data, pointers
 
 
-def block(tags: Directories, further: Iterable[Tag], note: MakerNote | None) -> bytes:
+def block(tags: Directories, further: Iterable[Tag], note: MakerNote | None, order: str) -> bytes:
     """An Exif block, without the prefix that JPEG gives it. A maker note keeps its offset."""
     tags = tags | {MAIN: [*tags[MAIN], *further]}
-    layout, placed = Layout(), {}
+    layout, placed = Layout(order), {}
     if note:
         tags[CAMERA] = [*tags[CAMERA], Tag(MAKER_NOTE, directories.UNDEFINED, note.content)]
         layout, placed = Layout(note.byte_order), {MAKER_NOTE: note.offset}

@@ -1,9 +1,15 @@
-"""Collecting what a file says about its picture."""
+"""Collecting what a file says about its picture.
+
+A decoder hands every part of a file to one of these methods, unless it knows that the part only
+describes the old encoding. What none of them can carry is named in `left_behind`.
+"""
 
 import io
+import math
 import struct
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -11,21 +17,31 @@ from lumagrid._files.metadata import directories, exif, iptc, xmp
 from lumagrid._files.metadata.directories import Layout
 from lumagrid._files.picture import MakerNote, Private, Tag
 
-# Below this code, a tag that has no name of ours says how the pixels are stored.
-FIRST_PRIVATE_TAG = 32768
 XMP_TAG, IPTC_TAG, PHOTOSHOP_TAG, ICC_TAG = 700, 33723, 34377, 34675
-_DAMAGE = (ValueError, TypeError, LookupError, OverflowError, RecursionError, struct.error)
+_TIED_TO_THE_SAMPLES = (
+    291,
+    301,
+    ICC_TAG,
+)  # Tone curves with an entry for each value, and profiles.
+_DEFAULT_RESOLUTIONS = (72, 96)  # What programs write when they know none.
+_DAMAGE = (ValueError, TypeError, LookupError, ArithmeticError, RecursionError, struct.error)
 
 
 @dataclass
 class Gathered:
-    """The metadata of one file. Where it says a thing twice, what was added first counts."""
+    """The metadata of one file. Where it says a thing twice, what was added first is the entry."""
 
     values: dict[str, Any] = field(default_factory=dict)
     attribute_types: dict[str, str] = field(default_factory=dict)
     orientation: int = 0
+    exif_block: bytes = b""
+    byte_order: str = "<"
     xmp: bytes = b""
-    private: Private = field(default_factory=Private)
+    private: Private = field(default_factory=Private)  # But for its blocks, which are next.
+    blocks: list[tuple[str, bytes]] = field(default_factory=list)
+    tags: dict[str, Tag] = field(default_factory=dict)
+    sources: list[tuple[str, str, bytes]] = field(default_factory=list)
+    spans: list[range] = field(default_factory=list)  # The bytes that the directories took.
     left_behind: list[str] = field(default_factory=list)
 
     def add(self, values: Mapping[str, Any]) -> None:
@@ -35,57 +51,121 @@ class Gathered:
             elif isinstance(value, int):
                 self.orientation = self.orientation or value
 
-    def add_resolution(self, across: float, down: float, unit: str) -> None:
-        if across > 0 and down > 0 and "XResolution" not in self.values:
-            self.values.update(XResolution=across, YResolution=down, ResolutionUnit=unit)
+    def add_from_block(self, entry: str, value: Any, name: str, content: bytes) -> None:
+        """Add an entry with the block that it came from, or the block alone if it is taken."""
+        self.add({entry: value})
+        if self.values.get(entry) == value:
+            self.sources.append((entry, name, content))
+        else:
+            self.blocks.append((name, content))
 
-    def add_block(self, name: str, content: bytes) -> None:
-        self.private = self.private._replace(blocks=(*self.private.blocks, (name, content)))
+    def expect(self, kind: str, names: Iterable[bytes], once: Container[bytes]) -> None:
+        """Of parts with these names, the decoder has read the first of each name in `once`."""
+        for name, count in Counter(names).items():
+            if name not in once or count > 1:
+                which = "a second" if name in once else "the"
+                self.left_behind.append(f"{which} {kind} {name.decode('latin-1').strip()!a}")
+
+    def add_resolution(self, across: float, down: float, unit: str) -> None:
+        values = {"XResolution": across, "YResolution": down, "ResolutionUnit": unit}
+        if across > 0 and down > 0 and "XResolution" not in self.values:
+            self.values.update(values)
+        elif (new := exif.dots_per_inch(values)) and round(new[0]) not in _DEFAULT_RESOLUTIONS:
+            old = exif.dots_per_inch(self.values) or (0, 0)
+            self.left_behind += ["a second resolution"] * (math.dist(old, new) > 2)
 
     def add_exif(self, block: bytes | None) -> None:
-        if not (block := (block or b"").removeprefix(exif.PREFIX)):
+        block = (block or b"").removeprefix(exif.PREFIX)
+        if not block or self.exif_block:
+            self.left_behind += ["a second Exif block"] * (block not in (b"", self.exif_block))
             return
+        self.exif_block, file = block, io.BytesIO(block)
         with self.sparing_the_picture("Exif"):
-            layout = Layout({b"II": "<", b"MM": ">"}[block[:2]])
-            (offset,) = struct.unpack_from(f"{layout.byte_order}I", block, 4)
-            others = self.add_directory(io.BytesIO(block), offset, layout)
-            if note := others.pop(exif.MAKER_NOTE, None):
-                content = bytes(note.values)
-                place = block.index(content, exif.HEADER_BYTES)
-                note_at = MakerNote(content, place, layout.byte_order)
-                self.private = self.private._replace(maker_note=note_at)
-            self.add_private_tags(list(others.values()))
+            layout, main = exif.main_directory(block)
+            self.add_private_tags(self.add_directory(file, main, layout), len(block))
+            with suppress(*_DAMAGE):  # Where there is no thumbnail, the pointer is often rubbish.
+                self._check_thumbnail(file, main, layout)
+            self._extend_maker_note()
+
+    def _extend_maker_note(self) -> None:
+        """Some notes point past their stated end. What lies there stays, but for a preview."""
+        if note := self.private.maker_note:
+            end = note.offset + len(note.content)
+            stop = min((span.start for span in self.spans if span.start >= end), default=None)
+            rest = self.exif_block[end:stop].partition(b"\xff\xd8\xff")[0]
+            if rest.strip(b"\0\xff"):
+                note = note._replace(content=note.content + rest)
+                self.private = self.private._replace(maker_note=note)
+
+    def _check_thumbnail(
+        self, file: IO[bytes], main: directories.Directory, layout: Layout
+    ) -> None:
+        if main.following and (own := directories.read(file, main.following, layout)).whole:
+            self.spans += own.spans
+            usual = {exif.ORIENTATION, *exif.RESOLUTION, *exif.MADE_BY, *exif.ABOUT_THE_FILE}
+            further = (tag for tag in own.tags if tag.code not in usual and tag not in main.tags)
+            self.left_behind += [f"the thumbnail's tag {tag.code}" for tag in further]
 
     def add_directory(
-        self, file: IO[bytes], offset: int, layout: Layout, where: int = exif.MAIN
-    ) -> dict[int, Tag]:
+        self,
+        file: IO[bytes],
+        directory: directories.Directory,
+        layout: Layout,
+        where: int = exif.MAIN,
+    ) -> list[Tag]:
         """Add a directory and those below it, and return the private tags among them."""
-        others: dict[int, Tag] = {}
-        tags, whole = directories.read(file, offset, layout)
-        self.left_behind += [] if whole else ["damaged Exif"]
-        for code, tag in tags.items():
-            name = exif.name_of(where, code)
-            if code in exif.CHILDREN.get(where, ()):
+        others = []
+        adders = {XMP_TAG: self.add_xmp, IPTC_TAG: self.add_iptc, PHOTOSHOP_TAG: self.add_photoshop}
+        self.byte_order = layout.byte_order
+        self.spans += directory.spans
+        self.left_behind += [] if directory.whole else ["damaged Exif"]
+        children = set(exif.CHILDREN.get(where, ()))
+        for tag, span in zip(directory.tags, directory.spans, strict=False):
+            code, name = tag.code, exif.name_of(where, tag.code)
+            if code in children:
+                children.remove(code)
                 with self.sparing_the_picture("Exif"):
-                    others |= self.add_directory(file, tag.values[0], layout, code)
+                    if tag.values[0]:
+                        child = directories.read(file, tag.values[0], layout)
+                        others += self.add_directory(file, child, layout, code)
             elif code == exif.ORIENTATION:
                 self.add({"Orientation": tag.values[0]})
-            elif code in (XMP_TAG, IPTC_TAG, PHOTOSHOP_TAG):
-                add = {XMP_TAG: self.add_xmp, IPTC_TAG: self.add_iptc}.get(code, self.add_photoshop)
-                add(directories.content(tag, layout.byte_order))
-            elif not exif.is_about_the_picture(where, code):
-                others |= {code: tag} if code == exif.MAKER_NOTE else {}
-            elif name:
+            elif code in adders:
+                adders[code](directories.content(tag, layout.byte_order))
+            elif code == exif.MAKER_NOTE and self.exif_block and not self.private.maker_note:
+                note = MakerNote(
+                    self.exif_block[span.start : span.stop], span.start, layout.byte_order
+                )
+                self.private = self.private._replace(maker_note=note)
+            elif code in (exif.MAKER_NOTE, *exif.CHILDREN[exif.MAIN], exif.INTEROP):
+                self.left_behind.append(
+                    "the maker notes" if code == exif.MAKER_NOTE else f"tag {code}"
+                )
+            elif code in exif.ABOUT_THE_FILE:
+                continue
+            elif not name or tag.type >= directories.POINTER:
+                others.append(tag)
+            elif self.tags.setdefault(name, tag).values == tag.values:
                 self.values[name] = exif.value_of(tag, name)
-            elif code >= FIRST_PRIVATE_TAG and code != ICC_TAG:
-                others[code] = tag
+            else:
+                self.left_behind.append(f"a second {name}")
         return others
 
-    def add_private_tags(self, tags: list[Tag]) -> None:
-        """Carry those that hold text or bytes. Numbers could be offsets into the old file."""
-        carried = [tag for tag in tags if isinstance(tag.values, bytes)]
-        self.private = self.private._replace(tags=tuple(carried))
-        self.left_behind += [f"tag {tag.code}" for tag in tags if not isinstance(tag.values, bytes)]
+    def add_private_tags(self, tags: list[Tag], size: int) -> None:
+        """Carry the tags that cannot be offsets into the old file or block, which has this size."""
+        carried: dict[int, Tag] = {}
+        for tag in tags:
+            may_point = tag.type >= directories.POINTER or (
+                tag.type == directories.LONG
+                and any(exif.HEADER_BYTES <= each < size for each in tag.values)
+            )
+            if (
+                may_point
+                or tag.code in _TIED_TO_THE_SAMPLES
+                or carried.setdefault(tag.code, tag) != tag
+            ):
+                self.left_behind.append(f"tag {tag.code}")
+        self.private = self.private._replace(tags=tuple(carried.values()))
 
     def add_xmp(self, packet: bytes | None) -> None:
         if packet and self.xmp:
@@ -96,18 +176,27 @@ class Gathered:
                 self.xmp = packet
 
     def add_iptc(self, block: bytes) -> None:
-        self.add(iptc.decode(block))
+        if self.private.iptc:
+            differs = block.rstrip(b"\0") not in (b"", self.private.iptc.rstrip(b"\0"))
+            self.left_behind += ["a second IPTC block"] * differs
+        else:
+            with self.sparing_the_picture("IPTC"):
+                self.add(iptc.decode(block))
+                self.private = self.private._replace(iptc=block)
 
     def add_photoshop(self, resources: bytes) -> None:
         with self.sparing_the_picture("Photoshop resources"):
-            block, others = iptc.split_resources(resources)
-            self.add_iptc(block)
-            self.private = self.private._replace(photoshop=others)
+            blocks, others = iptc.split_resources(resources)
+            self.private = self.private._replace(photoshop=self.private.photoshop + others)
+            for block in blocks:
+                self.add_iptc(block)
 
     @contextmanager
     def sparing_the_picture(self, what: str) -> Iterator[None]:
-        """Damaged metadata is no reason to refuse good pixels."""
+        """Metadata that is damaged, or would cost too much, is no reason to refuse good pixels."""
         try:
             yield
+        except OverflowError:
+            self.left_behind.append(f"oversized {what}")
         except _DAMAGE:
             self.left_behind.append(f"damaged {what}")

@@ -1,7 +1,7 @@
 """IPTC's older, binary form of captions and credits, and the Photoshop resources around it."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lumagrid._files.metadata import text
@@ -27,24 +27,45 @@ _NUMBERS = {name: number for number, name in _NAMES.items()}
 _LISTS = (12, 20, 25, 26, 27, 80)
 _DATASET = struct.Struct(">BBBH")  # A marker, the record, the dataset and the length.
 _MARKER, _ENVELOPE, _APPLICATION, _LONGEST = 0x1C, 1, 2, 2**15 - 1
+_ABOUT_THE_BLOCK = ((_ENVELOPE, 0), (_ENVELOPE, 90), (_APPLICATION, 0))
 _IN_UTF8 = _DATASET.pack(_MARKER, _ENVELOPE, 90, 3) + b"\x1b%G"
 _VERSION = _DATASET.pack(_MARKER, _APPLICATION, 0, 2) + b"\0\4"
 
 _IPTC_RESOURCE = 1028
-# Thumbnails, the resolution, the profile, copies of Exif and XMP, and the digest of the IPTC.
-_STALE_RESOURCES = (1033, 1036, 1005, 1039, 1058, 1059, 1060, 1061)
+_THUMBNAILS = (1033, 1036)
+_MAX_BYTES = 2**20
+
+
+def _datasets(block: bytes) -> Iterator[tuple[int, int, bytes]]:
+    """Each record, dataset and value. Whatever follows the last of them comes as record 0."""
+    position = 0
+    while position + _DATASET.size <= len(block):
+        marker, record, number, length = _DATASET.unpack_from(block, position)
+        if marker != _MARKER or length > _LONGEST:
+            break
+        position += _DATASET.size + length
+        yield record, number, block[position - length : position]
+    if block[position:].strip(b"\0"):
+        yield 0, 0, block[position:]
 
 
 def decode(block: bytes) -> dict[str, str]:
+    if len(block) > _MAX_BYTES:
+        raise OverflowError
     found: dict[str, list[str]] = {}
-    position = 0
-    while position + _DATASET.size <= len(block) and block[position] == _MARKER:
-        _, record, number, length = _DATASET.unpack_from(block, position)
-        position += _DATASET.size + length
-        if record == _APPLICATION and number in _NAMES and length <= _LONGEST:
-            value = text.decode(block[position - length : position])
-            found.setdefault(_NAMES[number], []).append(value)
+    for record, number, value in _datasets(block):
+        if record == _APPLICATION and number in _NAMES:
+            found.setdefault(_NAMES[number], []).append(text.decode(value))
     return {name: "; ".join(values) for name, values in found.items()}
+
+
+def says_more(block: bytes, values: Mapping[str, Any]) -> bool:
+    """Whether a block holds anything but these entries, its version and its character set."""
+    return any(str(values.get(name)) != value for name, value in decode(block).items()) or any(
+        (record, number) not in _ABOUT_THE_BLOCK
+        and (record != _APPLICATION or number not in _NAMES)
+        for record, number, _ in _datasets(block)
+    )
 
 
 def encode(values: Mapping[str, Any]) -> tuple[bytes, set[str]]:
@@ -63,19 +84,20 @@ def encode(values: Mapping[str, Any]) -> tuple[bytes, set[str]]:
     return block, set(held)
 
 
-def split_resources(resources: bytes) -> tuple[bytes, bytes]:
-    """The IPTC block, and the other resources that stay true after an edit, such as paths."""
-    block, others, position = b"", [], 0
+def split_resources(resources: bytes) -> tuple[list[bytes], bytes]:
+    """The IPTC blocks, and the other resources that stay true after an edit, such as paths."""
+    blocks, others, position = [], [], 0
     while resources.startswith(b"8BIM", position):
         code, name_bytes = struct.unpack_from(">HB", resources, position + 4)
         start = position + 6 + (name_bytes + 2) // 2 * 2 + 4
         end = start + int.from_bytes(resources[start - 4 : start])
         if code == _IPTC_RESOURCE:
-            block = resources[start:end]
-        elif code not in _STALE_RESOURCES:
+            blocks.append(resources[start:end])
+        elif code not in _THUMBNAILS:
             others.append(even(resources[position:end]))
         position = end + end % 2
-    return block, b"".join(others)
+    rest = resources[position:]
+    return blocks, b"".join(others) + (rest if rest.strip(b"\0") else b"")
 
 
 def as_resource(block: bytes) -> bytes:

@@ -21,9 +21,12 @@ _PRIVATE_NAMES = {
     "maker_note": "the maker notes",
     "tags": "private tags",
     "photoshop": "Photoshop's resources",
+    "iptc": "part of the IPTC",
+    "trailer": "the data after the picture",
 }
 _NAMES_SHOWN = 12
-_INCHES = {"in": 1, "inch": 1, "2": 1, "cm": 1 / 2.54, "3": 1 / 2.54}  # By name, or by Exif's code.
+_ISO, _OLD_ISO = "Exif:PhotographicSensitivity", "Exif:ISOSpeedRatings"
+_IN_PIXELS = ("Exif:SubjectArea", "Exif:SubjectLocation")
 
 Block = tuple[bytes, set[str]]  # With the names of the entries that it holds.
 
@@ -36,17 +39,25 @@ def _equal(one: Any, other: Any) -> bool:
 class Packer:
     """Each method packs what it can, and `report` then names whatever none of them took."""
 
-    def __init__(self, like: Picture, format_name: str) -> None:
+    def __init__(self, like: Picture, format_name: str, size: tuple[int, ...]) -> None:
         self.values = dict(like.metadata)
         self._storage, self._format = like._storage, format_name
-        self._kept = {
-            name for name in self.values if name.startswith(canon.PREFIX)
-        }  # In the notes.
+        self._kept = {name for name in self.values if name.startswith(canon.PREFIX)}
         self._kept_private: set[str] = set()
         self.left_behind = list(like._storage.left_behind)
         self.keeps_stack = False
         # Private data may repeat anything, so it is not written once an entry has been edited.
         self._edited = not all(map(self._is_unchanged, like._storage.original_metadata))
+        # Entries that stay out of Exif. XMP's ISO speed would take the tag of Exif's own.
+        self._elsewhere: set[str] = set()
+        if self._is_unchanged(_OLD_ISO) and self.values.get(_ISO) not in (
+            None,
+            self.values[_OLD_ISO],
+        ):
+            self._elsewhere.add(_OLD_ISO)
+        self.same_size = like._storage.size in (None, size)
+        for name in () if self.same_size else filter(self._is_unchanged, _IN_PIXELS):
+            del self.values[name]
 
     def _is_unchanged(self, name: str) -> bool:
         original = self._storage.original_metadata
@@ -65,30 +76,38 @@ class Packer:
         if self._edited:
             return Private()
         if self._storage.format != self._format:
-            parts = tuple(part for part in parts if part != "blocks")
+            parts = tuple(part for part in parts if part not in ("blocks", "trailer"))
         self._kept_private.update(parts)
         return Private(**{part: getattr(self._storage.private, part) for part in parts})
 
-    def dots_per_inch(self) -> tuple[float, float] | None:
-        unit = self.values.get("ResolutionUnit", "in")
-        inches = _INCHES.get(str(unit))
-        across = self.values.get("XResolution", 0)
-        down = self.values.get("YResolution", across)
-        if inches and all(isinstance(each, int | float) and each > 0 for each in (across, down)):
-            return across / inches, down / inches
-        return None
+    def blocks(self) -> list[tuple[str, bytes]]:
+        """For a file of the same format: the blocks of unchanged entries, and the private ones."""
+        sources = self._storage.sources if self._storage.format == self._format else ()
+        kept = [each for each in sources if self._is_unchanged(each[0])]
+        self.mark_kept(entry for entry, *_ in kept)
+        self._elsewhere |= {entry for entry, *_ in kept} - self._storage.tags.keys()
+        return [*((name, content) for _, name, content in kept), *self.private("blocks").blocks]
+
+    def _tags_for(self, values: Mapping[str, Any]) -> tuple[exif.Directories, set[str]]:
+        values = {name: each for name, each in values.items() if name not in self._elsewhere}
+        return exif.tags_for(values, self._storage.tags)
 
     def exif_tags(self) -> exif.Directories:
-        tags, names = exif.tags_for(self.values)
+        """For a little-endian TIFF."""
+        tags, names = self._tags_for(self.values)
         self.mark_kept(names)
+        if self._storage.byte_order == ">":
+            return {where: list(map(exif.as_little_endian, each)) for where, each in tags.items()}
         return tags
 
     def exif(self, limit: int | None = None) -> bytes:
         private = self.private("maker_note", "tags")
 
         def encode(values: Mapping[str, Any]) -> Block:
-            tags, names = exif.tags_for(values)
-            return exif.block(tags, private.tags, private.maker_note), names
+            tags, names = self._tags_for(values)
+            return exif.block(
+                tags, private.tags, private.maker_note, self._storage.byte_order
+            ), names
 
         if limit and len(encode(self.values)[0]) > limit:  # What we understand comes first.
             self._kept_private -= {"maker_note", "tags"}
@@ -96,6 +115,12 @@ class Packer:
         return self._within(limit, encode)
 
     def iptc(self, limit: int | None = None) -> bytes:
+        """The old block, unless an entry has been added since."""
+        old, original = self._storage.private.iptc, self._storage.original_metadata
+        added = any(name.startswith("IPTC:") for name in self.values.keys() - original.keys())
+        if old and not added and self.private("iptc").iptc:
+            self.mark_kept(iptc.decode(old))
+            return old
         return self._within(limit, iptc.encode)
 
     def xmp(self, limit: int | None = None, leave_text: bool = False) -> bytes:
@@ -117,16 +142,23 @@ class Packer:
                 additions,
             )
 
-        return self._within(limit, encode)
+        packet, names = encode(self.values)
+        if limit and len(packet) > limit:
+            self.left_behind += ["part of the XMP"] * bool(self._storage.xmp)
+            return self._within(limit, encode)
+        self.mark_kept(names)
+        return packet
 
     def _within(self, limit: int | None, encode: Callable[[Mapping[str, Any]], Block]) -> bytes:
         """Encode, leaving out the longest entries until the block fits."""
-        block, names = encode(self.values)
-        longest = limit or 0
+        values, longest = self.values, limit or 0
+        block, names = encode(values)
         while limit and len(block) > limit:
-            short = {name: each for name, each in self.values.items() if len(str(each)) < longest}
-            block, names = encode(short)
-            longest //= 2
+            short = {name: each for name, each in values.items() if len(str(each)) < longest}
+            if not short:
+                return b""
+            block, names = encode(short) if len(short) < len(values) else (block, names)
+            values, longest = short, longest // 2
         self.mark_kept(names)
         return block
 
@@ -136,6 +168,10 @@ class Packer:
         for part in (part for part in Private._fields if part not in self._kept_private):
             if part == "blocks":
                 names += dict.fromkeys(name for name, _ in private.blocks)
+            elif part == "iptc" and not iptc.says_more(
+                private.iptc, self._storage.original_metadata
+            ):
+                continue
             elif getattr(private, part):
                 names.append(_PRIVATE_NAMES[part])
         if self._storage.stack and not self.keeps_stack:

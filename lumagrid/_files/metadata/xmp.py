@@ -88,9 +88,11 @@ _COORDINATE = re.compile("^exif:gps|latitude|longt?itude", re.IGNORECASE)
 _ABOUT_THE_FILE = re.compile(
     r"tiff:(Image(Width|Length)|BitsPerSample|Compression|Photometric.*|SamplesPer.*|Planar.*"
     r"|YCbCr.*)|(tiff|exif):NativeDigest|exif:Pixel.Dimension|dc:format|xmp:Thumbnails"
-    r"|photoshop:(ICCProfile|ColorMode|LegacyIPTCDigest)|xmpNote:.*|G?Container:.*|hdrgm:.*"
-    r"|HDRGainMap:.*|G?Camera:(MotionPhoto|MicroVideo).*|G(Image|Depth):.*"
+    r"|photoshop:(ICCProfile|ColorMode|LegacyIPTCDigest)|G?Container:(Directory|Version)|hdrgm:.*"
+    r"|HDRGainMap:.*|G?Camera:(MotionPhoto|MicroVideo).*"
 )
+_MAX_NODES = 60_000  # Each takes a kilobyte of memory, and may have taken a few bits of the file.
+_MARKUP = re.compile(r"<!--.*?-->|<!\[CDATA\[.*?]]>|<\?.*?\?>|(<[^>]*>)", re.DOTALL)
 _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
@@ -116,6 +118,7 @@ def encode(
     document = _parse(packet or _EMPTY.encode())
     held: set[str] = set()
     present = {}
+    dropped = set()
     for description, node in list(_properties(document)):
         names = _entries(node)
         if names and all(map(is_unchanged, names)):
@@ -124,26 +127,64 @@ def encode(
         elif node.nodeType == node.ATTRIBUTE_NODE:
             description.removeAttributeNode(node)
         else:
-            description.removeChild(node)
+            dropped.add(node)
+    for description in {
+        node.parentNode for node in dropped
+    }:  # One by one would take quadratic time.
+        description.childNodes[:] = [each for each in description.childNodes if each not in dropped]
+    root = document.getElementsByTagNameNS(_RDF, "RDF")[0]
+    declared = dict(re.findall(r'xmlns:([^=\s]+)="([^"&]+)"', document.toxml()))
     for name, value in additions.items():
         own = _PROPERTIES.get(name, name.removeprefix("GPS:"))
-        if name not in held and own not in present and _add(document, own, value):
+        if name not in held and own not in present and _add(root, declared, own, value):
             present[own] = [value]
         if text.is_scalar(value) and present.get(own) == [value]:
             held.add(name)
-    return _WRAPPER.format(document.documentElement.toxml()).encode() if held else b"", held
+    says_something = held or re.search(rb"""about=["'][^"']""", packet)
+    return _WRAPPER.format(as_text(document)).encode() if says_something else b"", held
+
+
+def rewritten(packet: bytes, change: Callable[[Mapping[str, str]], Mapping[str, Any]]) -> bytes:
+    """A packet in which `change` has given new values to the plain fields of each structure."""
+    document = _parse(packet)
+    for element in document.getElementsByTagName("*"):
+        nodes = {each.nodeName: each for each in _fields(element) if len(each.childNodes) == 1}
+        old = {name: node.firstChild.nodeValue for name, node in nodes.items()}
+        for name, value in change(old).items():
+            node = nodes[name]
+            (node if node.nodeType == node.ATTRIBUTE_NODE else node.firstChild).nodeValue = value
+    return as_text(document).encode()
 
 
 def has_standard_property(name: str) -> bool:
     return name in _PROPERTIES
 
 
-def _parse(packet: bytes) -> Any:
+def parse_xml(data: bytes) -> Any:
+    if b"<!DOCTYPE" in data.replace(b"\0", b""):  # Its entities could multiply without end.
+        raise ValueError("it has a document type")
     try:
-        document = load("xml.dom.minidom").parseString(packet.strip(b"\0 \t\r\n"))
+        return load("xml.dom.minidom").parseString(data)
     except load("xml.parsers.expat").ExpatError as error:
         raise ValueError(error) from None
-    if document.doctype or not document.getElementsByTagNameNS(_RDF, "RDF"):
+
+
+def as_text(document: Any) -> str:
+    """minidom does not escape the white space that parsers change: in attributes, and returns."""
+
+    def escaped(markup: re.Match[str]) -> str:
+        return markup[1].replace("\n", "&#xA;").replace("\t", "&#x9;") if markup[1] else markup[0]
+
+    nodes = [each for each in document.childNodes if each.nodeName != "xpacket"]
+    return _MARKUP.sub(escaped, "".join(each.toxml() for each in nodes)).replace("\r", "&#xD;")
+
+
+def _parse(packet: bytes) -> Any:
+    if packet.count(b"<") - packet.count(b"</") + packet.count(b"=") > _MAX_NODES:
+        raise OverflowError
+    bare = packet.strip(b"\0 \t\r\n")
+    document = parse_xml(packet if b"\0" in bare else bare)  # In UTF-16, zeros are no padding.
+    if not document.getElementsByTagNameNS(_RDF, "RDF"):
         raise ValueError("it is not XMP")
     return document
 
@@ -175,7 +216,9 @@ def _entries(node: Any) -> dict[str, Any]:
         return {}
     found: dict[str, list[str]] = {}
     for own, value in _leaves(node, node.nodeName):
-        found.setdefault(public_name(own), []).append(value)
+        # Within a structure, an orientation is that of some other picture.
+        is_foreign = public_name(own) == "Orientation" and node.nodeName != "tiff:Orientation"
+        found.setdefault(f"XMP:{own}" if is_foreign else public_name(own), []).append(value)
     return {name: _typed(name, "; ".join(values)) for name, values in found.items()}
 
 
@@ -187,15 +230,15 @@ def _leaves(node: Any, own: str) -> Iterator[tuple[str, str]]:
         for field in fields:
             yield from _leaves(field, own)
     else:
-        words = "".join(getattr(child, "data", "") for child in node.childNodes).strip()
-        yield own, words or node.getAttributeNS(_RDF, "resource")
+        words = "".join(getattr(child, "data", "") for child in node.childNodes)
+        yield own, words if words.strip() else node.getAttributeNS(_RDF, "resource")
 
 
-def _typed(name: str, value: str) -> Any:
+def _typed(name: str, words: str) -> Any:
     """XMP has only text. It becomes a number where it is not a caption, and nothing is lost."""
     if name in _PROPERTIES and not _NUMERIC.fullmatch(name):
-        return value
-    if value in ("True", "False"):
+        return words
+    if (value := words.strip()) in ("True", "False"):
         return int(value == "True")
     if re.fullmatch(r"[-+]?(0|[1-9]\d{0,8})", value):
         return int(value)
@@ -206,16 +249,13 @@ def _typed(name: str, value: str) -> Any:
     ):
         numerator, denominator = map(int, value.split("/"))
         return numerator / denominator
-    return value
+    return words
 
 
-def _add(document: Any, own: str, value: Any) -> bool:
+def _add(root: Any, declared: Mapping[str, str], own: str, value: Any) -> bool:
     """Add a property, if its namespace is known and its value has a form in XMP."""
     prefix, _, local = own.partition(":")
-    declarations = (
-        each.getAttribute(f"xmlns:{prefix}") for each in document.getElementsByTagName("*")
-    )
-    namespace = _NAMESPACES.get(prefix) or next(filter(None, declarations), None)
+    document, namespace = root.ownerDocument, _NAMESPACES.get(prefix) or declared.get(prefix)
     if not (
         namespace and re.fullmatch(r"[A-Za-z_][\w.-]*", local, re.ASCII) and text.is_scalar(value)
     ):
@@ -228,7 +268,7 @@ def _add(document: Any, own: str, value: Any) -> bool:
     def child(parent: Any, name: str) -> Any:
         return parent.appendChild(document.createElement(name))
 
-    description = child(document.getElementsByTagNameNS(_RDF, "RDF")[0], "rdf:Description")
+    description = child(root, "rdf:Description")
     for name, setting in (("xmlns:rdf", _RDF), (f"xmlns:{prefix}", namespace), ("rdf:about", "")):
         description.setAttribute(name, setting)
     element = child(description, own)

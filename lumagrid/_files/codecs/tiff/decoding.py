@@ -8,15 +8,14 @@ import numpy as np
 import tifffile
 
 from lumagrid._files.codecs import Decoded, require_within_limit
-from lumagrid._files.codecs.tiff import geography, samples, stacks
+from lumagrid._files.codecs.tiff import accounting, geography, samples, stacks
 from lumagrid._files.metadata import directories
 from lumagrid._files.metadata.directories import Layout
-from lumagrid._files.metadata.gathering import Gathered
-from lumagrid._files.picture import ColourTags, Tag
+from lumagrid._files.metadata.gathering import ICC_TAG, Gathered
+from lumagrid._files.picture import ColourTags
 
 _PHOTOSHOP_LAYERS = 37724
-# The depth of a volume and of its tiles, the settings of LERC, and ImageJ's part of a `Stack`.
-_READ_ELSEWHERE = (32997, 32998, 50674, 50838, 50839)
+_READ_ELSEWHERE = (_PHOTOSHOP_LAYERS, stacks.DESCRIPTION)
 _WINDOWS_TEXTS = range(40091, 40096)
 _MICRO_MANAGER = 51123  # Text, but readers take it to promise an index at the file's start.
 
@@ -40,10 +39,11 @@ def decode(file: IO[bytes], every_page: bool) -> Decoded:
         # In ImageJ, a palette only colours the display of measurements, which a stack should keep.
         as_stored = every_page and tiff.is_imagej
         stack = stacks.describe(tiff, found, as_stored)
-        selection = _all_pages(tiff, found) if every_page else _first_page(tiff, found)
+        selection = _all_pages(tiff, found, as_stored) if every_page else _first_page(tiff, found)
+        found.left_behind += samples.left_behind(first, as_stored)
         channels, premultiplied = samples.channels_of(first, as_stored)
         pixels = _pixels(selection, first, channels.total, as_stored)
-        return Decoded(
+        decoded = Decoded(
             pixels=pixels if every_page else pixels[:1],
             metadata=found,
             batch=selection.batch,
@@ -51,11 +51,15 @@ def decode(file: IO[bytes], every_page: bool) -> Decoded:
             channels=channels,
             cmyk=samples.is_cmyk(first),
             premultiplied=premultiplied,
-            icc_profile=first.iccprofile,
+            icc_profile=first.iccprofile if isinstance(first.iccprofile, bytes) else None,
             colour_tags=ColourTags(gamma=1.0 if samples.is_linear(first) else None),
             stack=stack,
             losses=["its layers were left out"] * (_PHOTOSHOP_LAYERS in first.tags),
         )
+        if every_page or not selection.more:  # Otherwise whole pages have been left out.
+            with found.sparing_the_picture("tags"):
+                accounting.account_for(tiff, selection.pages, selection.run, decoded)
+        return decoded
 
 
 def _is_picture(page: Any, found: Gathered) -> bool:
@@ -85,54 +89,52 @@ def _is_cut_short(tiff: Any, page: Any) -> bool:
     return struct.unpack(form.offsetformat, pointer)[0] != 0 and page.index + 1 == len(tiff.pages)
 
 
-def _all_pages(tiff: Any, found: Gathered) -> _Selection:
+def _all_pages(tiff: Any, found: Gathered, as_stored: bool) -> _Selection:
     first = tiff.pages.first
     if len(tiff.pages) > 1 and _is_cut_short(tiff, tiff.pages[-1]):
         raise ValueError("its last pages are missing")
-    stacks.distrust_stale_axes(tiff)
-    series = [each for each in tiff.series if _is_picture(each.keyframe, found)] or tiff.series[:1]
-    alike = [each for each in series if _kind(each.keyframe) == _kind(first)]
-    plane_size = first.size // first.imagedepth
-    count = sum(each.size for each in alike) // plane_size
-    if count < stacks.pages_in_run(tiff) or (count == 1 and _is_cut_short(tiff, first)):
+    # Each page is read by its own tags. In a series, tifffile takes the first one's for all.
+    _, *later = (page.aspage() for page in tiff.pages)
+    pictures = [first, *(page for page in later if _is_picture(page, found))]
+    kind, described = _kind(first, as_stored), []
+    alike = {page.offset: page for page in pictures if _kind(page, as_stored) == kind}
+    with found.sparing_the_picture("axes"):
+        stacks.distrust_stale_axes(tiff)
+        described = [each for each in tiff.series if _is_picture(each.keyframe, found)]
+    series = [each for each in described if _kind(each.keyframe, as_stored) == kind]
+    more = len(alike) < len(pictures) or len(series) < len(described)
+    counts = [each.size * first.imagedepth // each.keyframe.size for each in series]
+    count = sum(counts)
+    if 0 < count < stacks.pages_in_run(tiff) or (count <= 1 and _is_cut_short(tiff, first)):
         raise ValueError("its last pages are missing")
-    # tifffile takes any page of half the size for an overview, whether or not the file says so.
-    smaller = [level for each in alike for level in each.levels[1:]]
-    others = [level for level in smaller if _is_picture(level.keyframe, found)]
-    batches = {_batch(each.shape, each.size // plane_size) for each in alike}
+    batches = {_batch(each.shape, planes) for each, planes in zip(series, counts, strict=True)}
     batch = batches.pop() if len(batches) == 1 else (count,)
-    batch = batch if math.prod(batch) == count else (len(alike), *batch)
-    more = len(alike) < len(series) + len(others)
-    if len(alike) == 1 and len(alike[0]) * first.imagedepth < count:
-        return _Selection([first], batch, more, run=alike[0])
-    pages = [page for each in alike for page in each]
-    if not all(page is not None and page.parent is tiff for page in pages):
-        raise ValueError("some of its planes are missing")
-    if alike[0].kind == "generic":  # Its series group pages by their encoding, out of order.
+    batch = batch if math.prod(batch) == count else (len(series), *batch)
+    if len(series) == len(alike) == 1 and len(series[0]) * first.imagedepth < count:
+        return _Selection([first], batch, more, run=series[0])
+    pages = [page for each in series for page in each if page and page.parent is tiff]
+    if len(pages) * first.imagedepth != count or alike.keys() - {page.offset for page in pages}:
+        # The description is not that of these pages, as after some were appended.
+        found.left_behind += ["the axes of its description"] * (count > 1)
+        return _Selection(list(alike.values()), (len(alike) * first.imagedepth,), more)
+    if series[0].kind == "generic":  # Its series group pages by their encoding, out of order.
         pages.sort(key=lambda page: page.offset if page.is_subifd else page.index)
-    if len(pages) > 1 and _has_own_words(pages[1].aspage(), first):
-        found.left_behind.append("the descriptions of its later pages")
-    return _Selection(pages, batch, more)
+    elif batches:
+        found.left_behind.append("the division of its pages into series")
+    return _Selection([alike.get(page.offset, page) for page in pages], batch, more)
 
 
-def _kind(page: Any) -> tuple[Any, ...]:
+def _kind(page: Any, as_stored: bool) -> tuple[Any, ...]:
     """What pages must share to make a batch."""
     size = page.imagedepth, page.imagelength, page.imagewidth
     turn = page.tags.valueof("Orientation", 1)
-    return size, page.dtype, samples.channels_of(page, False), samples.is_cmyk(page), turn
+    return size, page.dtype, samples.channels_of(page, as_stored), samples.is_cmyk(page), turn
 
 
 def _batch(shape: tuple[int, ...], planes: int) -> tuple[int, ...]:
     """The leading axes of a series that count its planes."""
     leading = (shape[:axes] for axes in range(len(shape)))
     return next((each for each in leading if math.prod(each) == planes), (planes,))
-
-
-def _has_own_words(page: Any, first: Any) -> bool:
-    words = page.tags.valueof("PageName"), page.shaped_description is None and page.description
-    return any(
-        each and each not in (first.tags.valueof("PageName"), first.description) for each in words
-    )
 
 
 def _pixels(selection: _Selection, first: Any, channels: int, as_stored: bool) -> np.ndarray:
@@ -152,21 +154,24 @@ def _pixels(selection: _Selection, first: Any, channels: int, as_stored: bool) -
 
 
 def _gather(tiff: Any, file: IO[bytes], found: Gathered) -> None:
-    others: dict[int, Tag] = {}
+    first, others = tiff.pages.first, []
     with found.sparing_the_picture("tags"):
         layout = Layout(tiff.byteorder, tiff.is_bigtiff)
-        others = found.add_directory(file, tiff.pages.first.offset, layout)
-    geography.take(others, found)
+        main = directories.read(file, first.offset, layout)
+        skipped = {*_READ_ELSEWHERE, *accounting.implied_tags(first)}
+        skipped.update([ICC_TAG] * isinstance(first.iccprofile, bytes))
+        skipped.update(stacks.IMAGEJ_TAGS if tiff.is_imagej else ())
+        main = main._replace(tags=[tag for tag in main.tags if tag.code not in skipped])
+        others = geography.take(found.add_directory(file, main, layout), found)
     carried = []
-    for code, tag in others.items():
-        if (tag.type == directories.ASCII and code != _MICRO_MANAGER) or code in _WINDOWS_TEXTS:
+    for tag in others:
+        is_opaque = isinstance(tag.values, bytes) and tag.type != directories.ASCII
+        if (is_opaque and tag.code not in _WINDOWS_TEXTS) or tag.code == _MICRO_MANAGER:
+            # These may hold offsets.
+            found.left_behind.append(tifffile.TIFF.TAGS.get(tag.code, f"tag {tag.code}"))
+        else:
             carried.append(tag)
-        elif code not in (
-            *_READ_ELSEWHERE,
-            _PHOTOSHOP_LAYERS,
-        ):  # These may hold offsets.
-            found.left_behind.append(tifffile.TIFF.TAGS.get(code, f"tag {code}"))
-    found.add_private_tags(carried)
+    found.add_private_tags(carried, tiff.filehandle.size)
     values = found.values
     across, down = values.get("XResolution"), values.get("YResolution")
     if isinstance(across, float) and isinstance(down, float) and across > 0:

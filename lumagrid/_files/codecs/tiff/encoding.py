@@ -9,6 +9,7 @@ import tifffile
 
 from lumagrid._files.codecs import Draft
 from lumagrid._files.codecs.tiff import geography, stacks
+from lumagrid._files.codecs.tiff.stacks import DESCRIPTION
 from lumagrid._files.metadata import directories, exif
 from lumagrid._files.metadata.directories import BYTE, Layout
 from lumagrid._files.metadata.gathering import IPTC_TAG, PHOTOSHOP_TAG, XMP_TAG
@@ -17,7 +18,7 @@ from lumagrid._files.picture import Tag
 
 # Offsets of 32 bits reach 4 GiB. This leaves room for pixels that compression makes larger.
 _BIGTIFF_FROM = 7 * 2**29
-_DESCRIPTION, _X_RESOLUTION, _Y_RESOLUTION, _UNIT, _SOFTWARE = 270, 282, 283, 296, 305
+_SOFTWARE = 305
 # tifffile refuses to write a pointer to a directory by its code, but does so by its name.
 _POINTERS = {exif.CAMERA: "ExifTag", exif.GPS: "GPSTag"}
 
@@ -35,21 +36,21 @@ def encode(file: IO[bytes], draft: Draft) -> None:
         packer.left_behind.append(f"the {storage.stack.dialect} axes")
     options = _sample_options(draft) | _take_own_tags(main) | stack_options
     ome = options.pop("ome", False)
-    if _DESCRIPTION in main and ("description" in options or ome):
+    if DESCRIPTION in main and ("description" in options or ome):
         packer.left_behind.append("ImageDescription")
-    elif _DESCRIPTION in main:
-        options["description"] = bytes(main[_DESCRIPTION].values)
-    main.pop(_DESCRIPTION, None)
-    same_size = storage.size in (None, pixels.shape[-3:-1])
-    further = [*main.values(), *geography.tags_for(packer, same_size), *_blocks(packer)]
+    elif DESCRIPTION in main:
+        options["description"] = directories.content(main[DESCRIPTION], "<")
+    main.pop(DESCRIPTION, None)
+    further = [*main.values(), *geography.tags_for(packer), *_blocks(packer)]
 
     layout = Layout(big=pixels.nbytes >= _BIGTIFF_FROM)
     with tifffile.TiffWriter(file, byteorder="<", bigtiff=layout.big, ome=ome) as writer:
         children, pointers = exif.write_children(tags, exif.MAIN, file.seek(0, os.SEEK_END), layout)
         file.write(children)
+        extras = [_as_extra_tag(tag, storage.repeated_tags) for tag in further + pointers]
         writer.write(
             pixels[..., 0] if draft.channels.total == 1 else pixels,
-            extratags=[*map(_as_extra_tag, further + pointers), *options.pop("extratags", [])],
+            extratags=[*extras, *options.pop("extratags", [])],
             iccprofile=draft.icc_profile,
             **options,
         )
@@ -69,10 +70,10 @@ def _sample_options(draft: Draft) -> dict[str, Any]:
 
 def _take_own_tags(main: dict[int, Tag]) -> dict[str, Any]:
     """Remove the tags that tifffile has keywords for, and return those keywords."""
-    across, down, unit, software = (
-        main.pop(code, None) for code in (_X_RESOLUTION, _Y_RESOLUTION, _UNIT, _SOFTWARE)
-    )
-    options: dict[str, Any] = {"software": bytes(software.values) if software else False}
+    across, down, unit, software = (main.pop(code, None) for code in (*exif.RESOLUTION, _SOFTWARE))
+    options: dict[str, Any] = {
+        "software": directories.content(software, "<") if software else False
+    }
     steps = [each.values[0] for each in (across, down or across) if each]
     if across and all(0 < step < 2**31 for step in steps):
         options["resolution"] = tuple(map(directories.fraction, steps))
@@ -87,7 +88,7 @@ def _blocks(packer: Packer) -> list[Tag]:
     return [*(Tag(code, BYTE, each) for code, each in blocks.items() if each), *private.tags]
 
 
-def _as_extra_tag(tag: Tag) -> tuple[Any, ...]:
-    """As tifffile takes a tag for the first page alone."""
+def _as_extra_tag(tag: Tag, repeated: frozenset[int]) -> tuple[Any, ...]:
+    """As tifffile takes a tag. Last comes whether it is for the first page alone."""
     code = _POINTERS.get(tag.code, tag.code)
-    return code, tag.type, len(tag.values), directories.terms(tag), True
+    return code, tag.type, len(tag.values), directories.terms(tag), tag.code not in repeated

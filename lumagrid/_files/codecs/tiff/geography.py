@@ -20,23 +20,29 @@ _TAGS = {
     "GDAL:Metadata": (42112, ASCII),
     NO_DATA: (42113, ASCII),
 }
+_NUMBER = re.compile(r"[-+]?(nan|inf(inity)?|(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)", re.IGNORECASE)
 _STATISTICS = re.compile(r'\s*<Item name="STATISTICS_[^>]*>[^<]*</Item>')
 
 
-def take(tags: dict[int, Tag], found: Gathered) -> None:
-    """Move the tags of this kind into the metadata."""
-    for name, (code, _) in _TAGS.items():
-        if code in tags:
-            value = exif.value_of(tags.pop(code), name)
+def take(tags: list[Tag], found: Gathered) -> list[Tag]:
+    """Move the tags of this kind into the metadata, and return the others."""
+    names, others = {code: name for name, (code, _) in _TAGS.items()}, []
+    for tag in tags:
+        name = names.pop(tag.code, "")
+        value = name and exif.value_of(tag, name)
+        if name and (name != NO_DATA or _NUMBER.fullmatch(str(value).strip())):
             # GDAL trusts statistics that it finds, and any edit makes them false.
             found.values[name] = _STATISTICS.sub("", value) if isinstance(value, str) else value
+        else:
+            others.append(tag)
+    return others
 
 
-def tags_for(packer: Packer, same_size: bool) -> list[Tag]:
+def tags_for(packer: Packer) -> list[Tag]:
     """At another size, the pixels no longer lie where the georeferencing says."""
     tags = []
     for name, (code, kind) in _TAGS.items():
-        applies = name in packer.values and (same_size or name.startswith("GDAL:"))
+        applies = name in packer.values and (packer.same_size or name.startswith("GDAL:"))
         if applies and (tag := exif.tag_for(code, packer.values[name], kind)):
             tags.append(tag)
             packer.mark_kept([name])

@@ -17,6 +17,7 @@ _TYPES = ("bool", "uint8", "uint16", "int16", "float16", "float32", "float64")
 _LAB = (PHOTOMETRIC.CIELAB, PHOTOMETRIC.ICCLAB, PHOTOMETRIC.ITULAB)
 _LOG = (PHOTOMETRIC.LOGL, PHOTOMETRIC.LOGLUV)
 _RGB = (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR, PHOTOMETRIC.PALETTE, PHOTOMETRIC.LOGLUV)
+_GREY = (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.LOGL)
 _ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 _MOSAICS = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
 _CANON_RAW = b"CR\2\0"  # It follows the header.
@@ -60,6 +61,19 @@ def require_supported(page: Any) -> None:
     if not _needs_libtiff(page) and page.compression not in TIFF.DECOMPRESSORS:
         name = getattr(page.compression, "name", page.compression)
         raise UnsupportedError(f"its compression is {name}: save it with ZIP or LZW")
+
+
+def left_behind(page: Any, as_stored: bool) -> list[str]:
+    """What a page says about its samples that grey or RGB with alpha cannot say."""
+    kind = photometric(page)
+    table = page.colormap if kind == PHOTOMETRIC.PALETTE and not as_stored else np.zeros(1, int)
+    facts = {
+        "the meaning of its samples": kind not in (*_GREY, *_RGB, PHOTOMETRIC.SEPARATED),
+        "a second alpha": sum(each in _ALPHAS for each in page.extrasamples) > 1,
+        "the 16 bits of its palette": table.max() > 255
+        and ((table % 257 > 0) & (table % 256 > 0)).any(),
+    }
+    return [name for name, applies in facts.items() if applies]
 
 
 def require_whole(page: Any) -> None:

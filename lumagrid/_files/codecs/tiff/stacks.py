@@ -7,43 +7,76 @@ import json
 import math
 import re
 from typing import Any
-from xml.dom import minidom
-from xml.parsers.expat import ExpatError
 
 import tifffile
 
 from lumagrid._files.codecs import Draft
-from lumagrid._files.metadata import text
+from lumagrid._files.metadata import text, xmp
+from lumagrid._files.metadata.directories import ASCII
 from lumagrid._files.metadata.gathering import Gathered
-from lumagrid._files.picture import Stack
+from lumagrid._files.picture import Stack, Tag
 
 IMAGEJ, OME, SHAPED = "ImageJ", "OME", "tifffile"
+DESCRIPTION, IMAGEJ_TAGS = 270, (50838, 50839)
 _PADDING = 1024  # Bytes that a writer may leave after the pixels.
 _OME_TYPES = {"float32": "float", "float64": "double"}
 _IMAGEJ_AXES = re.compile(rb"^(images|channels|slices|frames|hyperstack|mode|order)=.*\n?", re.M)
 _EARLY_SHAPE = re.compile(r"shape=\([\d, ]+\)")
-_SHAPE_NOTE = re.compile(r'\{"shape": ?\[|shape=\(\d|ImageJ=|SCIFIO=|.*OME>\s*$', re.DOTALL)
+_BARE_SHAPE = re.compile(
+    r'(\{"shape": ?\[[\d, ]*](, "truncated": true)?}|shape=\([\d, ]+\))?( oiio:SHA-1=\w+)?'
+)
+_STACK_NOTE = re.compile(r'\{"shape": ?\[|shape=\(\d|ImageJ=|SCIFIO=|.*OME>\s*$', re.DOTALL)
+
+
+def is_bare_shape(description: Any) -> bool:
+    """Whether a description says no more than how many pages and pixels there were."""
+    return isinstance(description, str) and bool(_BARE_SHAPE.fullmatch(description))
 
 
 def describe(tiff: Any, found: Gathered, as_stored: bool) -> Stack | None:
-    """Take the description of the stack out of the metadata, which keeps any caption."""
+    """Of the first page's descriptions, one may be a caption, and one that of the stack."""
+    captions: dict[str, Tag] = {}
+    notes = []
+    for tag in tiff.pages.first.tags.getall(DESCRIPTION, []):
+        tiff.filehandle.seek(tag.valueoffset)
+        raw = tiff.filehandle.read(tag.valuebytecount)
+        words = text.decode(raw.partition(b"\0")[0])
+        if not _STACK_NOTE.match(words):
+            captions |= {words: Tag(DESCRIPTION, ASCII, raw)} if words else {}
+        elif not is_bare_shape(words):
+            notes.append(words)
+    for words, tag in list(captions.items())[:1]:
+        found.values["ImageDescription"], found.tags["ImageDescription"] = words, tag
+    stack = None
+    with found.sparing_the_picture("description of the stack"):
+        stack = _stack(tiff, notes, found, as_stored)
+    if len(captions) > 1 or len(notes) > (stack is not None):
+        found.left_behind.append("a further description")
+    return stack
+
+
+def _stack(tiff: Any, notes: list[str], found: Gathered, as_stored: bool) -> Stack | None:
     first = tiff.pages.first
-    if not isinstance(words := found.values.pop("ImageDescription", ""), str):
-        return None
-    for each in (words, first.description, first.description1):
-        if each and not _SHAPE_NOTE.match(each):
-            found.values.setdefault("ImageDescription", each)
     if tiff.is_ome:
-        if _describes_this_file(first.description, len(tiff.pages) * first.samplesperpixel):
-            return Stack(OME, first.description.encode())
-        tiff.is_ome = False  # Its pages are then read as those of any TIFF.
+        tiff.is_ome = False  # Unless it is true, its pages are read as those of any TIFF.
+        description = first.description.encode()
+        if own := _for_this_file(description, len(tiff.pages), first.samplesperpixel):
+            tiff.is_ome, first.description = True, own
+            return Stack(OME, description)
         found.left_behind.append("OME metadata that does not describe this file alone")
+        notes[:] = [each for each in notes if each.strip() != first.description]
     if tiff.is_imagej:
         palette = first.photometric == tifffile.PHOTOMETRIC.PALETTE
+        extras, stored = first.tags.valueof("IJMetadata", {}), first.tags.get("IJMetadata")
+        # The tag that tifffile would write is shorter if it did not understand all of the old one.
+        rebuilt = tifffile.imagej_metadata_tag(extras, "<")
+        if stored and not (rebuilt and len(rebuilt[0][3]) == stored.count):
+            found.left_behind.append("part of ImageJ's metadata")
+        words = next((each for each in notes if each.startswith(IMAGEJ)), first.imagej_description)
         return Stack(
             IMAGEJ,
-            text.encode(words if words.startswith(IMAGEJ) else first.imagej_description),
-            imagej_extras=first.tags.valueof("IJMetadata", {}),
+            text.encode(words),
+            imagej_extras=extras,
             lookup_table=first.colormap if as_stored and palette else None,
             inverted=as_stored and first.photometric == tifffile.PHOTOMETRIC.MINISWHITE,
         )
@@ -104,16 +137,28 @@ def _samples(image: Any) -> int:
     return math.prod(int(image.getAttribute(f"Size{axis}")) for axis in "ZCT")
 
 
-def _describes_this_file(description: str, samples: int) -> bool:
+def _for_this_file(description: bytes, pages: int, channels: int) -> str | None:
+    """OME's description without the file's old name, if it is true of this file alone."""
     try:
-        document = minidom.parseString(description)
+        document = xmp.parse_xml(description)
         images = _images(document)
         promised = sum(map(_samples, images))
-    except (ExpatError, ValueError):
-        return False
-    files = {each.toxml() for each in document.getElementsByTagNameNS("*", "UUID")}
+        places = document.getElementsByTagNameNS("*", "TiffData")
+        counts = (
+            each.getAttribute(name) for each in places for name in ("PlaneCount", "NumPlanes")
+        )
+        placed = sum(abs(int(count or 0)) for count in counts)
+    except ValueError:
+        return None
+    files = document.getElementsByTagNameNS("*", "UUID")
     located = all(each.getElementsByTagNameNS("*", "TiffData") for each in images)
-    return located and 0 < promised <= samples and len(files) <= 1
+    if not (located and 0 < promised <= pages * channels and placed <= pages * channels):
+        return None
+    if len({each.toxml() for each in files}) > 1:
+        return None
+    for each in files:
+        each.parentNode.removeChild(each)
+    return xmp.as_text(document)
 
 
 def options_for(draft: Draft) -> tuple[dict[str, Any], bool]:
@@ -149,11 +194,11 @@ def _imagej(stack: Stack, draft: Draft, same_axes: bool) -> tuple[dict[str, Any]
         and table.shape[1] == 256**draft.pixels.itemsize
     ):
         options.update(photometric="palette", colormap=table)
-    return options, same_axes
+    return options, whole
 
 
 def _ome(stack: Stack, draft: Draft, same_axes: bool) -> tuple[dict[str, Any], bool]:
-    document: Any = minidom.parseString(stack.description)
+    document: Any = xmp.parse_xml(stack.description)
     images = _images(document)
     *batch, height, width, channels = draft.pixels.shape
     dtype = draft.pixels.dtype.name
@@ -162,7 +207,7 @@ def _ome(stack: Stack, draft: Draft, same_axes: bool) -> tuple[dict[str, Any], b
             return {"metadata": {}}, False
         scale = {name: each for name, each in images[0].attributes.items() if "Physical" in name}
         axes = "Z" * len(batch) + "YX" + "S" * (channels > 1)
-        return {"ome": True, "metadata": {"axes": axes, **scale}}, same_axes
+        return {"ome": True, "metadata": {"axes": axes, **scale}}, False
     page = 0
     for image in images:
         facts = {"SizeX": width, "SizeY": height, "Type": _OME_TYPES.get(dtype, dtype)}
@@ -182,7 +227,8 @@ def _ome(stack: Stack, draft: Draft, same_axes: bool) -> tuple[dict[str, Any], b
         page += _samples(image) // channels
     if document.documentElement.hasAttribute("UUID"):
         document.documentElement.removeAttribute("UUID")
-    return {"description": document.toxml("UTF-8"), "metadata": None}, True
+    words = f'<?xml version="1.0" encoding="UTF-8"?>{xmp.as_text(document)}'
+    return {"description": words.encode(), "metadata": None}, True
 
 
 def _shaped(stack: Stack, draft: Draft, same_axes: bool) -> tuple[dict[str, Any], bool]:
