@@ -59,7 +59,7 @@ def guided_filter(
     image : array
         Any number of channels, none of which is alpha, or a batch.
     radius : int
-        From 0 to 1024. A window's side is ``2 * radius + 1``, and large ones cost little more.
+        From 0 to 1024. A window's side is ``2 * radius + 1``, and time grows only with the margins.
         To refine a mask, it should exceed the distance by which the mask's edge is off.
     epsilon : float
         A variance on the guide's scale of 0..1; at least 1e-9. Changes in the guide that are much

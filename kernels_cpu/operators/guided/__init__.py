@@ -101,6 +101,7 @@ def _plan(settings: Guided, shape: Shape, colours: int, guided: bool) -> tuple[P
         quarter=length // QUARTERS,
         length=length,
         pitch=pitch,
+        fit_row=scratch.fits,
         ring_rows=ring_rows,
     )
 
@@ -133,7 +134,7 @@ def _filter_blocks(job: Job, scratch: Scratch, tile: Tile, colours: int) -> int:
 
 @inline
 def _filter_block(job: Job, scratch: Scratch, block: Tile, colours: int) -> int:
-    radius, fit_row = job.radius, job.image.channels * (colours + 1) * job.pitch
+    radius, fit_row = job.radius, job.fit_row
     line = line_of(block, 2 * job.margin + 1, job.image.width, 1, REFLECT)
     list_sources(line, scratch.sources)
     clear(scratch.moments, job.variables * (colours + 1) * job.pitch)

@@ -7,7 +7,8 @@ from kernels_cpu.operators.guided.layout import Job
 from kernels_cpu.operators.guided.sums import GROUP, window_means
 from kernels_cpu.rows.common import Triple
 from kernels_cpu.rows.solve import factorise, inverse_pivot, substitute
-from kernels_cpu.simd import Doubles, Floats, Vector, convert, store
+from kernels_cpu.runtime.records import address_of
+from kernels_cpu.simd import Doubles, Floats, Vector, convert, prefetch, store
 
 _GREY, _RGB = 1, 3  # How many colours the guide has.
 
@@ -22,8 +23,8 @@ def fit_to_grey(job: Job, moments: Doubles, fits: Floats) -> None:
             variance = _product(job, here, 0, 0, _GREY) - guide * guide
             covariance = _product(job, here, variable, 0, _GREY) - image * guide
             slope = covariance * inverse_pivot(variance, job.epsilon)
-            store(fit + i, convert(image - slope * guide, float32))
-            store(fit + job.pitch + i, convert(slope, float32))
+            _keep(job, fit + i, image - slope * guide)
+            _keep(job, fit + job.pitch + i, slope)
 
 
 @routine
@@ -39,9 +40,16 @@ def fit_to_rgb(job: Job, moments: Doubles, fits: Floats) -> None:
             offset = _mean(job, here, variable, _RGB)
             slopes = substitute(factors, _covariances(job, here, variable, means))
             for colour in range(_RGB):
-                store(fit + (1 + colour) * job.pitch, convert(slopes[colour], float32))
+                _keep(job, fit + (1 + colour) * job.pitch, slopes[colour])
                 offset -= slopes[colour] * means[colour]
-            store(fit, convert(offset, float32))
+            _keep(job, fit, offset)
+
+
+@inline
+def _keep(job: Job, place: Floats, coefficients: Vector) -> None:
+    """Meanwhile fetch the ring's next row, which is its oldest and is about to leave the totals."""
+    store(place, convert(coefficients, float32))
+    prefetch(address_of(place + job.fit_row))
 
 
 @inline

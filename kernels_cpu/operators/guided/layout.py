@@ -28,6 +28,7 @@ class Job(NamedTuple):
     quarter: int  # The columns in a quarter of such a row,
     length: int  # and in all four.
     pitch: int  # From line to line, in every buffer.
+    fit_row: int  # From row to row of the fits.
     ring_rows: int
 
 

@@ -1,4 +1,4 @@
-"""Means over square windows, at the same cost for every size.
+"""Means over square windows, by a few additions for each pixel whatever their size.
 
 A line of *totals* is one row of a summed-area table: at each column, the sum up to that column of
 the rows that the windows now cover, divided by a window's area. So a window's mean is the
