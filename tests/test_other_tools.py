@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 import pytest
 from scipy import ndimage
+from skimage import data
 
 import lumagrid as lg
 from bench.color import psnr
@@ -82,6 +83,15 @@ def test_filling_with_opencvs_global_smoother():
     guide, depth = photo(200, 300, 3, "uint8") // 4 * 3, np.full((200, 300), np.nan, np.float32)
     depth[::5, ::5] = guide[::5, ::5, 2] / 255
     np.testing.assert_allclose(lg.fill_holes(depth, guide), opencv_fill(depth, guide), atol=1e-4)
+
+
+def test_opencvs_bilateral_filter_on_the_photograph_where_it_differs_most():
+    image, inner = data.stereo_motorcycle()[0], np.s_[7:-7, 7:-7]
+    ours, theirs = (
+        lg.color_bilateral(image, 150, 150 / 765, radius=7),
+        cv2.bilateralFilter(image, 15, 150, 150),
+    )
+    assert psnr(ours[inner] / 255, theirs[inner] / 255) > 46
 
 
 def test_pytorchs_bilinear_resizing():
