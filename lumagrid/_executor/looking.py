@@ -14,7 +14,7 @@ from lumagrid._warning import warn
 # Between these, a weight survives in float32 all that kernels multiply it by.
 _LIGHTEST, _HEAVIEST = 2.0**-40, 2.0**60
 _FEW = 2**13  # Values. A bit more than 12 takes in CT data whose padding lies far below air.
-_ROW_STEP = 32  # Only one row in this many is looked at.
+_SAMPLES_PER_SIDE = 8  # More would cost a quick filter a noticeable part of its time.
 _TELLING_STEPS = 8  # A filter tells edges apart if the data spans this many of its sigmas.
 
 
@@ -62,15 +62,14 @@ def balanced(weights: np.ndarray, images: int) -> np.ndarray:
 
 def _warn_of_unused_range(operand: Operand, array: np.ndarray, sigma_color: float) -> None:
     """Warn if the edges that a filter is to follow fill little of a 16-bit type's range."""
-    rows = operand.axes.channels_last(array)
-    rows = rows[..., None] if operand.axes.channel_axis is None else rows
-    span = 0
-    for colour in range(operand.colours):
-        plane = rows[..., operand.axes.height // 2 % _ROW_STEP :: _ROW_STEP, :, colour]
-        if (high := int(plane.max())) >= _FEW or (low := int(plane.min())) < -_FEW:
-            return
-        span = max(span, high - low)
-    if 0 < span < _TELLING_STEPS * sigma_color * 2**16:
+    if array.item(0) >= _FEW:  # This settles it for most pictures.
+        return
+    axes = operand.axes
+    grid = [slice(None, None, side // _SAMPLES_PER_SIDE + 1) for side in (axes.height, axes.width)]
+    colours = [] if axes.channel_axis is None else [slice(operand.colours)]
+    samples = axes.channels_last(array)[(..., *grid, *colours)].ravel().tolist()
+    low, high = min(samples), max(samples)
+    if -_FEW <= low < high < _FEW and high - low < _TELLING_STEPS * sigma_color * 2**16:
         warn(
             f"{operand.name} fills little of the range of {operand.dtype}, as 12-bit and CT data "
             f"do, so its edges count for little: pass {operand.range_name}=(low, high)"
