@@ -6,7 +6,7 @@ A sum or a product must not overflow: use `int64` first, or `step` for a pointer
 
 Numba's arrays would add wrap-around code to every index, so memory is reached through pointers,
 which can be indexed and added to. A `range` over an `int` is never unrolled, and its step must be
-positive unless it is a literal.
+positive unless it is made of constants.
 """
 
 import operator
@@ -54,9 +54,9 @@ class Pointer(types.Type):
 
 
 class _Loop(types.SimpleIteratorType):
-    def __init__(self, unroll: str, goes_on_while: str = "<") -> None:
-        self.unroll, self.goes_on_while = unroll, goes_on_while
-        super().__init__(f"Loop[{unroll}, {goes_on_while}]", INT)
+    def __init__(self, unroll: str, may_fall: bool = False) -> None:
+        self.unroll, self.may_fall = unroll, may_fall
+        super().__init__(f"Loop[{unroll}, {may_fall}]", INT)
 
 
 INT, LONG = Whole(32), Whole(64)
@@ -298,8 +298,8 @@ def step(pointer: Any, count: int, pitch: int) -> Any:
 
 
 def _type_range(*given: Any) -> Any:
-    is_falling = len(given) == 3 and getattr(given[2], "literal_value", 1) < 0
-    loop = _Loop("disable", ">" if is_falling else "<")
+    # Arithmetic on constants gives Numba's int64, whose sign the compiler will know.
+    loop = _Loop("disable", may_fall=len(given) == 3 and types.unliteral(given[2]) == types.int64)
     return signature(loop, *[INT] * len(given)) if _widest(*given) == INT else None
 
 
@@ -323,6 +323,10 @@ def _advance_loop(context: Any, builder: Any, call: Any, given: Any, result: Any
     builder.block.name = f"llvm.loop.unroll.{call.args[0].unroll}"  # For `mark_loops` to find.
     counter, stop, step = cgutils.unpack_tuple(builder, given[0], 3)
     value = builder.load(counter)
-    result.set_valid(builder.icmp_signed(call.args[0].goes_on_while, value, stop))
+    goes_on = builder.icmp_signed("<", value, stop)
+    if call.args[0].may_fall:
+        falls = builder.icmp_signed("<", step, _I32(0))
+        goes_on = builder.select(falls, builder.icmp_signed(">", value, stop), goes_on)
+    result.set_valid(goes_on)
     result.yield_(value)
     builder.store(builder.add(value, step, flags=_NO_OVERFLOW), counter)
