@@ -221,6 +221,9 @@ def jpeg_with_two_resolutions():
 REFUSED = {
     "without loss.avif": lambda: imagecodecs.avif_encode(sample(), 100, speed=10),
     "without loss.jpg": lambda: imagecodecs.jpeg8_encode(sample(), lossless=True),
+    "offsets in its maker notes.avif": lambda: encoded(
+        "avif", exif=Image.open(io.BytesIO(camera_jpeg())).info["exif"]
+    ),
     "really a PNG.jpg": lambda: encoded("png"),
     "second resolution.jpg": jpeg_with_two_resolutions,
     "item 'Exif'.avif": lambda: encoded("avif", exif=exif_block([(271, 2, 2, b"M")])).replace(
@@ -296,6 +299,12 @@ def test_no_segment_stands_before_sound_pixels(copy, segment, result):
     assert lg.read(result).pixels.shape == sample().shape
 
 
+def test_a_number_too_large_for_openexr_is_named():
+    like = lg.Picture(pixels=sample(), metadata={"Serial": 2**32 - 1})
+    with pytest.warns(UserWarning, match="metadata: Serial"):
+        lg.write("out.exr", sample(), like=like)
+
+
 def as_xmp_chunk(packet):
     return {b"iTXt": b"XML:com.adobe.xmp\0\1\0\0\0" + zlib.compress(packet, 1)}
 
@@ -303,7 +312,9 @@ def as_xmp_chunk(packet):
 COSTLY = {
     "damaged XMP": lambda: as_xmp_chunk(b'<!DOCTYPE x [<!ENTITY a "a">]>' + xmp_packet("&a;")),
     "oversized XMP": lambda: as_xmp_chunk(xmp_packet("<lab:A/>" * 10**6)),
-    "oversized IPTC": lambda: {b"tEXt": b"Raw profile type iptc\0iptc 1 " + b"1c02190000" * 10**6},
+    "oversized IPTC": lambda: {
+        b"tEXt": b"Raw profile type iptc\0\nIPTC profile\n1\n" + b"1c02190000" * 10**6
+    },
     "damaged Exif": lambda: {
         b"eXIf": exif_block([(n, 3, 1, b"") for n in range(41000, 46000)])[6:]
     },

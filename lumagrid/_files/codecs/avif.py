@@ -30,6 +30,9 @@ def decode(file: IO[bytes], every_page: bool) -> Decoded:
     decoded = pillow.with_metadata(np.empty(0), image.info)
     decoded.more_pages = count < image.n_frames
     properties = heif.account_for(whole, decoded, image.n_frames)
+    if decoded.metadata.private.maker_note and decoded.metadata.exif_block not in data:
+        # Pillow lays Exif out anew to put in the orientation of the boxes, which moves the notes.
+        decoded.metadata.left_behind.append("the offsets in its maker notes")
     # Neither binding tells the depth. A grid has it only in its tiles, and a film in its track.
     coding = b"av1C" + properties.get(b"av1C", b"") + data.partition(b"mdat")[0]
     flags = b"".join(re.findall(rb"av1C\x81.(.)", coding, re.DOTALL))

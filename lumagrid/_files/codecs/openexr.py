@@ -201,5 +201,7 @@ def _set(spec: Any, name: str, value: Any, kind: str) -> bool:
         kinds = {int: "int", float: "float", bool: "int", str: "string"}
         if not (items and (kind := kinds.get(type(items[0]), ""))):
             return False
+        if kind == "int" and not -(2**31) <= min(items) <= max(items) < 2**31:
+            return False
         spec.attribute(name, f"{kind}[{len(items)}]" if items[1:] else kind, tuple(items))
     return True

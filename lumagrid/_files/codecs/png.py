@@ -145,10 +145,10 @@ class _Ancillaries:
             compressed, (_, _, words) = words[0], words[2:].split(b"\0", 2)
             words = self._inflate(words) if compressed else words
         keyword, found = raw_keyword.decode("latin-1"), self._found
-        # ImageMagick wraps other formats' blocks in text: a name, a length and hexadecimal digits.
+        # ImageMagick wraps other formats' blocks in text: lines of a name, a length and hex digits.
         wrapped = keyword.lower().partition("raw profile type ")[2]
         if wrapped:
-            block = bytes.fromhex(words.split(maxsplit=2)[2].decode())
+            block = bytes.fromhex(words.lstrip().split(b"\n", 2)[2].decode())
             if wrapped == "xmp":
                 found.add_xmp(block)
             elif wrapped in ("exif", "app1"):

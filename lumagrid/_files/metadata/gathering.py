@@ -176,13 +176,11 @@ class Gathered:
                 self.xmp = packet
 
     def add_iptc(self, block: bytes) -> None:
-        if self.private.iptc:
+        with self.sparing_the_picture("IPTC"):
+            self.add(iptc.decode(block))
+            self.private = self.private._replace(iptc=self.private.iptc or block)
             differs = block.rstrip(b"\0") not in (b"", self.private.iptc.rstrip(b"\0"))
             self.left_behind += ["a second IPTC block"] * differs
-        else:
-            with self.sparing_the_picture("IPTC"):
-                self.add(iptc.decode(block))
-                self.private = self.private._replace(iptc=block)
 
     def add_photoshop(self, resources: bytes) -> None:
         with self.sparing_the_picture("Photoshop resources"):
