@@ -23,6 +23,7 @@ from kernels_cpu.operators.guided.sums import (
     load_group,
     slide,
     slide_products,
+    slide_rgb,
     unfold,
     window_means,
 )
@@ -43,8 +44,8 @@ from kernels_cpu.simd import LANES, Doubles, Floats, convert, store
 from refimpl.backend import MAX_WORKING_BYTES, Call, colours_of, require_room
 from refimpl.guided import Guided
 
-# A side beyond the short length is cut, for threads. Blocks are no longer than the long one, so as
-# to stay in cache. Blocks repeat the work on their margins, so both grow with the radius.
+# An image's side is cut, for threads, once it is longer than the short side. A block's is at most
+# the long side, to stay in cache. Blocks repeat the work on their margins, so both add some radii.
 _SHORT_SIDE, _SHORT_RADII = 128, 6
 _LONG_SIDE, _LONG_RADII = 480, 12
 _TOTALS_PER_PIXEL_OF_WORK = 4  # So many take about two nanoseconds, with their share of the rest.
@@ -63,7 +64,7 @@ def _plan(settings: Guided, shape: Shape, colours: int, guided: bool) -> tuple[P
     images, height, width, channels = shape
     radius, size = settings.radius, 2 * settings.radius + 1
     down, across = _count_blocks(height, radius), _count_blocks(width, radius)
-    margin = 2 * (radius + 1)  # Each of the two sums needs a radius, and a total to subtract.
+    margin = 2 * radius  # One for each of the two sums.
     length = max(round_up(-(-width // across) + 2 * margin, GROUP), QUARTERS * LANES)
     pitch = padded(length + QUARTERS * (margin + LANES))
     variables, terms, ring_rows = colours * guided + channels, colours + 1, min(size + 1, height)
@@ -200,14 +201,13 @@ def _read(job: Job, scratch: Scratch, image: int, y: int, line: Line) -> int:
 def _slide_moments(
     job: Job, moments: Doubles, entering: Floats, leaving: Floats, colours: int
 ) -> None:
-    """The counts of products are written out, so that each loop is compiled for its own."""
-    apart = (colours + 1) * job.pitch
-    slide_products(job, moments, entering, leaving, 0, 1)
-    if colours > 1:
-        slide_products(job, moments + apart, entering, leaving, 1, 2)
-        slide_products(job, moments + 2 * apart, entering, leaving, 2, 3)
+    if colours == 1:
+        slide_products(job, moments, entering, leaving, 0, 1)
+    else:
+        slide_rgb(job, moments, entering, leaving)
     for variable in range(colours, job.variables):
-        slide_products(job, moments + variable * apart, entering, leaving, variable, colours)
+        totals = moments + variable * (colours + 1) * job.pitch
+        slide_products(job, totals, entering, leaving, variable, colours)
 
 
 @inline

@@ -6,7 +6,7 @@ from kernels_cpu.jit.compiling import inline, routine
 from kernels_cpu.operators.guided.layout import Job
 from kernels_cpu.operators.guided.sums import GROUP, window_means
 from kernels_cpu.rows.common import Triple
-from kernels_cpu.rows.solve import factorise, inverse_pivot, substitute
+from kernels_cpu.rows.solve import Factors, factorise, inverse_pivot, substitute
 from kernels_cpu.runtime.records import address_of
 from kernels_cpu.simd import Doubles, Floats, Vector, convert, prefetch, store
 
@@ -35,14 +35,23 @@ def fit_to_rgb(job: Job, moments: Doubles, fits: Floats) -> None:
         red, green = _covariances(job, here, 0, means), _covariances(job, here, 1, means)
         blue = _covariances(job, here, 2, means)
         factors = factorise((red[0], green[1], blue[2]), (green[0], blue[0], blue[1]), job.epsilon)
-        for channel in range(job.image.channels):
-            variable, fit = job.first_channel + channel, fits + channel * (1 + _RGB) * job.pitch + i
-            offset = _mean(job, here, variable, _RGB)
-            slopes = substitute(factors, _covariances(job, here, variable, means))
-            for colour in range(_RGB):
-                _keep(job, fit + (1 + colour) * job.pitch, slopes[colour])
-                offset -= slopes[colour] * means[colour]
-            _keep(job, fit, offset)
+        # Outside the loop, the first channel's work fills the waits for the factors' divisions.
+        _fit_channel(job, here, 0, means, factors, fits + i)
+        for channel in range(1, job.image.channels):
+            _fit_channel(job, here, channel, means, factors, fits + i)
+
+
+@inline
+def _fit_channel(
+    job: Job, moments: Doubles, channel: int, means: Triple, factors: Factors, fits: Floats
+) -> None:
+    variable, fit = job.first_channel + channel, fits + channel * (1 + _RGB) * job.pitch
+    offset = _mean(job, moments, variable, _RGB)
+    slopes = substitute(factors, _covariances(job, moments, variable, means))
+    for colour in range(_RGB):
+        _keep(job, fit + (1 + colour) * job.pitch, slopes[colour])
+        offset -= slopes[colour] * means[colour]
+    _keep(job, fit, offset)
 
 
 @inline
