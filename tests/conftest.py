@@ -98,7 +98,9 @@ def backend(request):
     return _ready(request)
 
 
-@pytest.fixture(params=["one thread", "threads", _CUDA, "dask"])
+@pytest.fixture(
+    params=["one thread", "threads", _CUDA, pytest.param("dask", marks=pytest.mark.slow)]
+)
 def route(request):
     """Each way by which a large image reaches kernels."""
     with Route(_ready(request)) as chosen:

@@ -12,7 +12,13 @@ from docs.examples import ROOT, examples, run_examples
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FUNCTIONS = [name for name in lg.__all__ if name.islower()]
 _SHARED_KEYWORDS = {"channel_axis", "out", "backend", "check_values"}
-_RUNNABLE = [page for page in PAGES if examples(page) and page.name != "cuda.md"]
+_RUNNABLE = [
+    pytest.param(
+        page, marks=[pytest.mark.slow] if "import torch" in "".join(examples(page)) else []
+    )
+    for page in PAGES
+    if examples(page) and page.name != "cuda.md"
+]
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

@@ -203,7 +203,7 @@ MISTAKES = [
     (lambda: lg.local_laplacian(GREY, curve=lambda v, _: v * np.nan), ValueError, "finite"),
     (lambda: lg.local_laplacian(GREY, curve=lambda v, _: v[0]), ValueError, "shape"),
     (lambda: lg.local_laplacian(GREY, curve=1), TypeError, "curve"),
-    (lambda: lg.local_laplacian(HUGE, intensity_levels=256), ValueError, r"\d+ GiB"),
+    (lambda: lg.local_laplacian(HUGE, intensity_levels=64), ValueError, r"\d+ GiB"),
     (lambda: lg.local_laplacian(HUGE, backend="reference"), ValueError, r"\d+ GiB"),
     (lambda: lg.paris_curve(0.1, 0), ValueError, "alpha"),
     (lambda: lg.tone_map(GREY, saturation=-1), ValueError, "saturation"),

@@ -77,7 +77,7 @@ def cluster():
         yield workers
 
 
-@pytest.fixture(params=["threads", "processes"])
+@pytest.fixture(params=["threads", pytest.param("processes", marks=pytest.mark.slow)])
 def scheduler(request):
     if request.param == "threads":
         yield None
@@ -92,6 +92,7 @@ def test_any_chunks(scheduler, name):
         check(name, scene(dtype=OPERATORS[name].types[-2:][0]), chunks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["laplacian", "tone-map"])
 def test_eight_pyramid_levels(scheduler, name):
     check(name, scene(2001, 3500)[..., :1], (700, 300, 1))
@@ -173,6 +174,7 @@ def _die_once(block, marker, block_id=None):
     return block
 
 
+@pytest.mark.slow
 def test_a_worker_is_lost_midway(cluster, tmp_path):
     image, marker = scene(500, 500), tmp_path / "died"
     smooth = lg.bilateral_filter(da.from_array(image, (128, 128, 3)))
@@ -226,6 +228,7 @@ def test_the_tone_map_holds_few_chunks_at_once(monkeypatch):
     assert max(counts) < 20
 
 
+@pytest.mark.slow
 def test_a_tone_map_of_chunks_that_a_cluster_holds(cluster):
     image = scene()
     with distributed.Client(cluster):
@@ -233,6 +236,7 @@ def test_a_tone_map_of_chunks_that_a_cluster_holds(cluster):
     assert_close(result, lg.tone_map(image), 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not find_spec("dask.array._array_expr"), reason="this Dask cannot plan queries")
 def test_query_planning():
     code = """

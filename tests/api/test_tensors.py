@@ -89,6 +89,7 @@ def test_an_expanded_tensor_is_no_place_for_a_result():
         lg.box_blur(torch.rand(8, 8), out=torch.zeros(8).expand(8, 8))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["laplacian", "bgu", "color", "upsample"])
 def test_calls_work_inside_torch_compile_without_being_traced(backend, name):
     call = OPERATORS[name].bind(photo(20, 31), wrap=torch.from_numpy, backend=backend)

@@ -39,6 +39,7 @@ def layer(request):
     }
 
 
+@pytest.mark.slow
 def test_calls_from_many_threads(layer):
     code = """
 from concurrent.futures import ThreadPoolExecutor
@@ -52,6 +53,7 @@ print(numba.threading_layer())
     assert run(SETUP + code, **layer).split()[-1] == layer["NUMBA_THREADING_LAYER"]
 
 
+@pytest.mark.slow
 @needs_fork
 def test_fork_after_use_and_while_another_thread_computes(layer):
     code = """
@@ -70,6 +72,7 @@ done.set()
     assert statuses(run(SETUP + code, **layer)) == ["0"] * 10
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only GNU OpenMP kills a child")
 def test_a_child_that_is_the_first_to_import_is_not_killed(layer):
     code = """
@@ -83,6 +86,7 @@ print("status", os.wait()[1])
     assert statuses(run(code, **layer)) == ["0"]
 
 
+@pytest.mark.slow
 @needs_fork
 def test_fork_during_import_and_compilation(layer, tmp_path):
     code = """
@@ -100,6 +104,7 @@ for child in children:
     assert set(statuses(run(SETUP + code, NUMBA_CACHE_DIR=tmp_path, **layer))) == {"0"}
 
 
+@pytest.mark.slow
 def test_first_use_from_several_processes_at_once(layer, tmp_path):
     code = """
 for dtype in {}:
@@ -119,6 +124,7 @@ for dtype in {}:
     assert "data saved" not in after
 
 
+@pytest.mark.slow
 def test_results_do_not_depend_on_the_threads():
     code = """
 import numba

@@ -29,9 +29,10 @@ STAGES = st.builds(
 def test_shares_cover_each_stage_once_and_wait_for_the_earlier_ones(stages, images, threads):
     shares = [Share(*row) for row in share_out(tuple(stages), images, threads)]
     covered = [np.zeros((images * stage.rows, stage.columns), np.int8) for stage in stages]
+    earlier = [sum(share.stage < stage for share in shares) for stage in range(len(stages))]
     for index, share in enumerate(shares):
         covered[share.stage][share.start : share.stop, share.left : share.right] += 1
-        assert index >= share.after == sum(other.stage < share.stage for other in shares)
+        assert index >= share.after == earlier[share.stage]
         assert share.left % STRIP_ALIGNMENT == share.strip % STRIP_ALIGNMENT == 0
         assert share.strip <= stages[share.stage].strip
     assert all((each == 1).all() for each in covered)
@@ -102,6 +103,7 @@ def test_an_interrupted_call_gives_the_threads_back(monkeypatch):
     assert asked == [team.run_together] * 2
 
 
+@pytest.mark.slow
 def test_ctrl_c_at_any_moment_of_the_first_call_does_no_lasting_harm(tmp_path):
     """Each attempt is interrupted a little later than the last, until one gets through."""
     code = """

@@ -199,6 +199,7 @@ def test_info_names_back_ends_and_cache(run):
         assert fact in outcome.out
 
 
+@pytest.mark.slow
 def test_demo_replaces_its_pictures(run):
     Path("lumagrid-demo").mkdir()
     Path("lumagrid-demo/box_blur.jpg").write_text("from an earlier run")

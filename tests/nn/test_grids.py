@@ -52,6 +52,7 @@ def test_total_variation_of_a_ramp(size, expected):
     assert grids.total_variation().requires_grad
 
 
+@pytest.mark.slow
 def test_a_step_compiles_whole(trained):
     def loss(index):
         return trained(IMAGE, index).square().mean() + trained.total_variation()

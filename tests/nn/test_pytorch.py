@@ -35,6 +35,7 @@ def test_gradcheck(guide):
     assert torch.autograd.gradcheck(nn.slice_apply, leaves)
 
 
+@pytest.mark.slow
 def test_one_compiled_graph_serves_every_size():
     compiled = torch.compile(nn.slice_apply, fullgraph=True, dynamic=True)
     for size in [(9, 20), (33, 17)]:
@@ -130,6 +131,7 @@ def test_nothing_is_touched_outside_the_arrays(monkeypatch, nodes, size, at_end)
     assert all(map(torch.equal, results, expected))
 
 
+@pytest.mark.slow
 def test_threads_follow_pytorch_and_change_no_bit():
     processes.run(
         """

@@ -7,6 +7,7 @@ Scratch starts out as NaN, so reading what was never written spoils the result.
 import signal
 import sys
 from functools import partial
+from inspect import signature
 
 import numpy as np
 import pytest
@@ -32,6 +33,9 @@ SIZES = [
     (35, 97),
     (70, 1111),
     (3, 4130),
+]
+CHECKING = [
+    name for name, row in OPERATORS.items() if "check_values" in signature(row.function).parameters
 ]
 
 
@@ -125,15 +129,13 @@ def test_a_model_applied_to_a_smaller_image(guard):
         assert np.isfinite(lg.bgu_apply(model, guard(noise(4, width)))).all()
 
 
-@pytest.mark.parametrize(
-    "name", ["bilateral", "bilateral-joint", "color-bins", "laplacian", "tone-map", "bgu"]
-)
+@pytest.mark.parametrize("name", CHECKING)
 def test_unchecked_wild_values(guard, name):
     wild = np.float32([np.nan, np.inf, -np.inf, 3e38, -3e38, 1, 0, -1e-45])
     image = np.random.default_rng(0).choice(wild, (21, 47, 3))
     with np.errstate(all="ignore"):
         call = OPERATORS[name].bind(image, wrap=guard, check_values=False)
-    assert call().shape == image.shape
+    assert call().shape == OPERATORS[name](noise(*image.shape)).shape
 
 
 def test_the_guards_bite():

@@ -12,7 +12,12 @@ from bench.images import LAYOUTS, TYPES, noise, photo
 from tests.closeness import assert_close
 from tests.table import OPERATORS
 
-pytestmark = pytest.mark.parametrize("name", OPERATORS)
+every_row = pytest.mark.parametrize("name", OPERATORS)
+FIRST_ROWS = {row.function: name for name, row in reversed(OPERATORS.items())}.values()
+# A function's other rows meet mostly the same checks, so their wrong arguments can wait.
+ROWS = [
+    pytest.param(name, marks=() if name in FIRST_ROWS else pytest.mark.slow) for name in OPERATORS
+]
 
 ODD = st.one_of(
     st.sampled_from(
@@ -28,6 +33,7 @@ SHAPES = arrays.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=5) | s
 ARRAYS = arrays.arrays(st.sampled_from([*TYPES, "int32", ">f4"]), SHAPES)
 
 
+@pytest.mark.parametrize("name", ROWS)
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @settings(max_examples=100)
 @given(image=ARRAYS, data=st.data())
@@ -54,6 +60,7 @@ def test_a_result_or_a_clear_error(name, image, data):
     assert any(each in message for each in [*inputs, *options]), message
 
 
+@every_row
 @settings(max_examples=10)
 @given(layout=st.sampled_from(list(LAYOUTS)), data=st.data())
 def test_any_size_agrees_with_the_reference(name, layout, data):
@@ -72,6 +79,7 @@ CUTTING = {
 }
 
 
+@every_row
 def test_any_width_of_a_photograph(name):
     """Unlike noise, a photograph spans few bins at a time. Widths cross pieces and strips."""
     row = OPERATORS[name]

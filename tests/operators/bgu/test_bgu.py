@@ -68,6 +68,7 @@ def test_one_fit_serves_a_batch(backend):
     np.testing.assert_allclose(lg.bgu_apply(model, frames, backend=backend), expected, atol=2e-5)
 
 
+@pytest.mark.slow
 def test_bgus_defaults_beat_the_alternatives_by_three_decibels():
     methods = bgu_quality.METHODS.values()
     scores = [[bgu_quality.psnr(m, trial) for m in methods] for trial in bgu_quality.trials()]

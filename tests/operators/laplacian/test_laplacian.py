@@ -8,6 +8,7 @@ import pytest
 import lumagrid as lg
 import refimpl.laplacian
 from bench.images import noise, photo
+from lumagrid._operators import curves
 from tests.closeness import errors
 
 
@@ -36,6 +37,7 @@ RAMP = np.linspace(0, 1, 1024, dtype=np.float32)[None]
 
 def slopes_of_a_ramp(curve, levels):
     row = lg.local_laplacian(RAMP, curve=curve, intensity_levels=levels, clip=False)[0]
+    curves._paris_table.cache_clear()  # Eight tables of 256 levels would keep a gigabyte.
     return ((row[8:] - row[:-8]) * 1023 / 8)[200:-200]
 
 
@@ -59,10 +61,18 @@ def test_paris_curve_draws_no_rings(arguments, levels):
     assert 0.5 < slopes.min() <= slopes.max() < 1.6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", [(0.2, 0.5), (0.05, 0.5), (0.1, 3), (0.3, 0.7, 0.5)], ids=str)
 def test_paris_curve_gets_enough_levels_to_keep_its_effect(arguments):
     image, curve = photo(120, 160), lg.paris_curve(*arguments)
-    exact = lg.local_laplacian(image, curve=lambda v, level: curve(v, level), intensity_levels=256)
+
+    def unsmoothed(values, levels):
+        """In parts, as the curve's temporary arrays would take a gigabyte for the whole table."""
+        for part in zip(np.array_split(values, 256), np.array_split(levels, 256), strict=True):
+            part[0][...] = curve(*part)
+        return values
+
+    exact = lg.local_laplacian(image, curve=unsmoothed, intensity_levels=256)
     error = np.abs(lg.local_laplacian(image, curve=curve) - exact).mean()
     assert error < 0.3 * np.abs(exact - image).mean()
 
