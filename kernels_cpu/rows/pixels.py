@@ -45,7 +45,7 @@ def writing(
 
 def in_place(array: np.ndarray) -> Image:
     """For kernels that reach the pixels themselves, with no converter."""
-    return Image(address(array), *array.strides, *array.shape[1:])
+    return Image(address(array), *_extents(array.shape, array.strides))
 
 
 def is_interleaved(array: np.ndarray) -> bool:
@@ -84,12 +84,17 @@ def write_row(
     call(images.converter, (images, row_address(images, index, y), left, count, planes, pitch))
 
 
+def _extents(shape: Shape, strides: Shape) -> Fields:
+    """The fields of an `Image` that follow its address."""
+    return *strides, *shape[1:]
+
+
 # The next two are cached to keep small calls quick.
 @lru_cache(maxsize=256)
 def _input(
     dtype: np.dtype, shape: Shape, strides: Shape, colours: int, limits: Range, fault: int
 ) -> Fields:
-    return Image(0, *strides, *shape[1:])._replace(
+    return Image(0, *_extents(shape, strides))._replace(
         converter=reader(dtype.char, _group(dtype, shape, strides)),
         colours=colours,
         fault=0 if _cannot_leave(dtype, limits) else fault,
@@ -109,7 +114,7 @@ def _result(
     clip: bool,
     alpha_type: np.dtype,
 ) -> Fields:
-    return Image(0, *strides, *shape[1:])._replace(
+    return Image(0, *_extents(shape, strides))._replace(
         converter=writer(dtype.char, _group(dtype, shape, strides)),
         colours=colours,
         clip=clip and not _cannot_leave(dtype, limits),
