@@ -1,11 +1,14 @@
 """Only the ratios of weights count."""
 
+from types import SimpleNamespace
+
 import dask.array as da
 import numpy as np
 import pytest
 
 import lumagrid as lg
 from bench.images import photo
+from tests.cuda.fixtures import fetch, resident
 
 GUIDE = photo(48, 64)
 DEPTH = 900 + 3000 * GUIDE[::2, ::2, 1]
@@ -50,6 +53,18 @@ def test_scaling_hides_no_bad_weight(bad):
     weights[3, 4] = bad
     with pytest.raises(ValueError, match="finite and not negative"):
         lg.joint_upsample(DEPTH, GUIDE, weights=weights)
+
+
+@pytest.mark.cuda
+@pytest.mark.usefixtures("cuda_device")
+def test_a_boolean_array_on_a_gpu_is_a_mask():
+    known = resident((WEIGHTS > 0).view(np.uint8))
+    interface = {**known.__cuda_array_interface__, "typestr": "|b1"}
+    weights = SimpleNamespace(__cuda_array_interface__=interface)
+    result = lg.joint_upsample(resident(DEPTH), resident(GUIDE), weights=weights)
+    np.testing.assert_allclose(
+        fetch(result), lg.joint_upsample(DEPTH, GUIDE, weights=WEIGHTS > 0), 1e-4
+    )
 
 
 @each_operator
