@@ -16,8 +16,6 @@ MIN_SIGMA_COLOR = 0.001
 
 def whole(name: str, value: Any, lowest: int, highest: int) -> int:
     """A whole number within limits. 8.0 will do for 8."""
-    if type(value) is int and lowest <= value <= highest:
-        return value
     if not (lowest <= _real(name, value) <= highest and value == int(value)):
         raise ValueError(f"{name} must be a whole number from {lowest} to {highest}, not {value}")
     return int(value)
@@ -27,12 +25,14 @@ def number(
     name: str, value: Any, lowest: float = -MAX_MAGNITUDE, highest: float = MAX_MAGNITUDE
 ) -> float:
     """A finite number within limits."""
-    if not lowest <= (value if type(value) is float else _real(name, value)) <= highest:
+    if not lowest <= _real(name, value) <= highest:
         raise ValueError(f"{name} must be a number from {lowest:g} to {highest:g}, not {value}")
     return float(value)
 
 
 def _real(name: str, value: Any) -> Any:
+    if type(value) in (int, float):  # The check below is slow.
+        return value
     if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
 
 import lumagrid as lg
 from lumagrid._cli.messages import examples, say
@@ -112,8 +111,7 @@ def fill(guide: Path, guide_range: Any, valid: Path | None, backend: str) -> Edi
     Holes are NaN and infinity, clear pixels, and a file's no-data value. In an integer file
     without such a value, they are the zeros.
     """
-    no_pictures = np.empty((0, 1, 1), np.uint8)
-    check_options(lg.fill_holes, {"guide": no_pictures, "guide_range": guide_range})
+    check_options(lg.fill_holes, {"guide": guide, "guide_range": guide_range})
     mask = edits.weights_from(lg.read(valid)) if valid else None
     return edits.fill(mask, backend=backend, **_guide_options(guide, guide_range))
 
@@ -133,8 +131,7 @@ def refine(guide: Path, guide_range: Any, **options: Any) -> Edit:
 
     If INPUT is partly transparent, its alpha is the mask, and its colours are kept.
     """
-    no_pictures = np.empty((0, 1, 1), np.uint8)
-    check_options(lg.guided_filter, {**options, "guide": no_pictures, "guide_range": guide_range})
+    check_options(lg.guided_filter, {**options, "guide": guide, "guide_range": guide_range})
     return edits.refine(**options, **_guide_options(guide, guide_range))
 
 

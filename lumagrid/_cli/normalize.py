@@ -30,7 +30,7 @@ class _Stack:
     def append(self, image: np.ndarray) -> None:
         if not self.count:
             self._shape, self._dtype = image.shape, image.dtype
-            self._write_header()
+            self.write_header()
         elif image.shape != self._shape:
             raise ValueError(
                 f"it is {image.shape[1]}×{image.shape[0]} and the first image is "
@@ -41,10 +41,7 @@ class _Stack:
         self._file.write(image.data)
         self.count += 1
 
-    def finish(self) -> None:
-        self._write_header()
-
-    def _write_header(self) -> None:
+    def write_header(self) -> None:
         # NumPy pads headers so that the first axis can grow without moving the data.
         shape = (self.count, *self._shape)
         self._file.seek(0)
@@ -106,5 +103,5 @@ def _fill(stack: _Stack, sources: list[Path], options: dict[str, Any]) -> list[P
     )
     if not rows:
         raise click.exceptions.Exit(1)
-    stack.finish()
+    stack.write_header()
     return rows

@@ -66,8 +66,9 @@ def _kind_of(annotation: Any) -> dict[str, Any]:
 def check_options(function: Callable[..., Any], options: dict[str, Any]) -> None:
     """Refuse a bad option once, not once for each file: an empty batch is checked but not run."""
     side = max(options.get("size", 1), 1) % (blur.MAX_SIZE + 1)
+    empty = np.empty((0, side, side, 3), np.uint16)
     try:
-        function(np.empty((0, side, side, 3), np.uint16), **options)
+        function(empty, **options | ({"guide": empty} if options.get("guide") else {}))
     except ValueError as error:
         raise click.UsageError(str(error)) from None
 

@@ -18,11 +18,9 @@ def input_path(text: str) -> Path:
 
 def opened(source: Path) -> Path | io.BytesIO:
     """What `lg.read` takes."""
-    return _standard_input() if source is STDIN else source
-
-
-def _standard_input() -> io.BytesIO:
-    if sys.stdin.isatty():
+    if source is not STDIN:
+        return source
+    if not sys.stdin or sys.stdin.isatty():
         raise click.UsageError("- stands for a picture on standard input: pipe one in")
     file = io.BytesIO(sys.stdin.buffer.read())
     if not file.getbuffer().nbytes:

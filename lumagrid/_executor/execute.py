@@ -68,12 +68,9 @@ def execute(
 
 def choose_place(backend: str, image: Any) -> Place:
     """The place that `backend` names; for "auto", the one where the image lives."""
-    if type(image) is np.ndarray and type(backend) is str and backend == "auto":
-        return _CPU
     _checks.choice("backend", backend, BACKENDS)
     if backend == "cuda" or (backend == "auto" and on_device(image)):
-        place: Place = load("lumagrid._arrays.cuda").Device(image)
-        return place
+        return load("lumagrid._arrays.cuda").Device(image)
     return _REFERENCE if backend == "reference" else _CPU
 
 
@@ -81,15 +78,12 @@ def take_inputs(
     place: Any, settings: Settings, inputs: Sequence[Any], channel_axis: Any, check: bool = False
 ) -> tuple[list[Any], Layout]:
     """The inputs as the place's own kind of array, and what they mean."""
-    image = place.take(settings.INPUTS[0], inputs[0])
-    arrays = [image]
-    forms: list[Any] = [(image.shape, image.dtype)]
-    for index in range(1, len(inputs)):
-        each = inputs[index]
-        if each is not None:  # An image that is its own companion is converted or uploaded once.
-            each = image if each is inputs[0] else place.take(settings.INPUTS[index], each)
-        arrays.append(each)
-        forms.append(None if each is None else (each.shape, each.dtype))
+    arrays = [image := place.take(settings.INPUTS[0], inputs[0])]
+    for name, each in zip(settings.INPUTS[1:], inputs[1:], strict=True):
+        # An image that is its own companion is converted or uploaded once.
+        is_own = each is inputs[0]
+        arrays.append(None if each is None else image if is_own else place.take(name, each))
+    forms = [None if each is None else (each.shape, each.dtype) for each in arrays]
     layout = _layout(settings, check_channel_axis(channel_axis), *forms)
     look(place, settings, layout, arrays, inputs, check)
     return arrays, layout
