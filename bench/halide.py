@@ -2,7 +2,7 @@
 
     pip install halide==21.0.0
     git clone https://github.com/halide/Halide
-    python -m bench.halide Halide [--avx2]
+    python -m bench.halide Halide [--avx2] [--record MACHINE]
 
 The first run builds every schedule into `build/halide`, which takes some minutes. Each side gets
 the layout that it prefers, a result that is already allocated, and all cores.
@@ -10,6 +10,7 @@ the layout that it prefers, a result that is already allocated, and all cores.
 
 import argparse
 import importlib.util
+import json
 import os
 import platform
 import sys
@@ -20,6 +21,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bench import chart
 from bench.halide_build import AVX2, App, Pipeline, Schedule, build
 from bench.timing import in_turns, one_turn
 from bench.workloads import workload
@@ -77,8 +79,8 @@ def _planar(image: np.ndarray) -> np.ndarray:
     return np.moveaxis(image, -1, 0).squeeze().copy()
 
 
-def compare(name: str, libraries: dict[str, Path]) -> str:
-    """A row of the table: ours against the fastest of the app's schedules."""
+def compare(name: str, libraries: dict[str, Path]) -> dict[str, float]:
+    """Time ours against the fastest of the app's schedules, and print a row of the table."""
     case = CASES[name]
     ours = workload(case.workload)
     arrays = {key: _planar(a) for key, a in ours.keywords.items() if isinstance(a, np.ndarray)}
@@ -95,7 +97,9 @@ def compare(name: str, libraries: dict[str, Path]) -> str:
     times = 1000 * in_turns([partial(one_turn, call) for call in (ours, rivals[fastest])], _ROUNDS)
     (our_ms, their_ms), ratios = np.median(times, axis=0), times[:, 1] / times[:, 0]
     spread = f"{np.median(ratios):.1f} | {ratios.min():.1f}–{ratios.max():.1f}"
-    return f"| {name} | {our_ms:.2f} | {their_ms:.2f} | {spread} | {fastest} |"
+    print(f"| {name} | {our_ms:.2f} | {their_ms:.2f} | {spread} | {fastest} |", flush=True)
+    figures = {"lumagrid": our_ms, "Halide": their_ms, "ratio": np.median(ratios)}
+    return {key: round(float(value), 3) for key, value in figures.items()}
 
 
 def main() -> None:
@@ -103,6 +107,11 @@ def main() -> None:
     parser.add_argument("clone", type=Path, help="a clone of Halide's repository")
     parser.add_argument("--avx2", action="store_true", help="limit both sides to AVX2")
     parser.add_argument("--build", type=Path, default=Path("build/halide"), help="where to build")
+    parser.add_argument(
+        "--record",
+        metavar="MACHINE",
+        help="save the figures and redraw the README's chart, which names the machine like this",
+    )
     options = parser.parse_args()
     if importlib.util.find_spec("halide") is None:
         parser.error("Halide's compiler is missing: pip install halide==21.0.0")
@@ -129,8 +138,11 @@ def main() -> None:
         + "|---" * 6
         + "|"
     )
-    for name in CASES:
-        print(compare(name, libraries[name]), flush=True)
+    cases = {name: compare(name, libraries[name]) for name in CASES}
+    if options.record:
+        record = {"machine": options.record, "cases": cases}
+        chart.RECORD.write_text(json.dumps(record, indent=1) + "\n", "utf-8")
+        chart.draw()
 
 
 if __name__ == "__main__":
