@@ -67,6 +67,7 @@ def test_a_wheel_runs_every_operator_without_compiling(tmp_path):
     assert uncalled == ["paris_curve", "read", "write"]
     info = run("from lumagrid._cli import main; main(['info'])", site, **empty)
     assert "kernels to compile none" in " ".join(info.split())
+    assert "index.html" in run("from lumagrid._cli import main; main(['demo'])", site, **empty)
     assert not list(tmp_path.glob("cache/**/*.kernel"))
 
 

@@ -1,10 +1,14 @@
-"""The command that shows the operators on a photograph."""
+"""The command that shows the operators on a photograph, in a page for a browser.
 
-import time
-from collections.abc import Callable
+It makes only calls that an install has compiled (see `lumagrid._warmup`), so it starts at once.
+"""
+
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import resources
 from pathlib import Path
+from string import Template
+from timeit import repeat
 from typing import NamedTuple
 
 import click
@@ -18,15 +22,25 @@ from lumagrid._files.pixels import as_type
 _SHRINK = 8
 _NOISE = 0.05  # Its standard deviation, as a fraction of the range.
 _PALE = 56  # Grass has less blue than this.
-_TIMED_RUNS = 5
+_TIMED_RUNS = 3
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_SECTION = """<h2>{name} <small>{ms:.1f} ms</small></h2>
+<figure><a href="{name}.jpg"><img src="{name}.jpg" alt="Before and after {name}"></a>
+<img class="close" src="{name}.jpg" alt=""><img class="close after" src="{name}.jpg" alt="">
+<figcaption><span>Before: {before}</span><span>After: {after}</span></figcaption></figure>
+"""
+
+
+class _Before(NamedTuple):
+    label: str
+    pixels: np.ndarray
 
 
 class _Act(NamedTuple):
-    name: str
-    run: Callable[..., np.ndarray]  # Takes `backend`.
+    before: _Before
+    after: str  # The result's label.
+    call: partial[np.ndarray]
     show: Callable[[np.ndarray], np.ndarray] = np.asarray
-    before: np.ndarray | None = None  # By default, the photograph.
 
 
 @click.command(epilog=examples("demo --out pictures"))
@@ -35,40 +49,61 @@ class _Act(NamedTuple):
     default="lumagrid-demo",
     metavar="DIR",
     type=click.Path(file_okay=False, path_type=Path),
-    help="The folder for the pictures. Those of an earlier demo are replaced.",
+    help="The folder for the page and its pictures. Those of an earlier demo are replaced.",
 )
 def demo(out: Path) -> None:
-    """Run the operators on a photograph, with before-and-after pictures."""
+    """Run the operators on a photograph, and write a page of pictures and times."""
     out.mkdir(parents=True, exist_ok=True)
-    with resources.as_file(resources.files("lumagrid._cli") / "dandelions.jpg") as path:
-        photo = lg.read(path)
-    height, width, _ = photo.pixels.shape
-    click.echo(f"Dandelions by Clemens Engelhardt (CC0), {width}×{height}, 8-bit RGB")
-    for act in _acts(photo.pixels):
-        result = act.run(backend="cpu")
-        seconds = min(_time(act) for _ in range(_TIMED_RUNS))
-        distance = _distance(result, act.run(backend="reference"))
-        before = photo.pixels if act.before is None else act.before
-        left, after = preview(lg.Picture(pixels=before)), lg.Picture(pixels=act.show(result))
-        lg.write(out / f"{act.name}.jpg", side_by_side(left, after).pixels)
-        click.echo(f"{act.name:17}{1000 * seconds:8.2f} ms   {distance}")
-    click.echo(f"Before-and-after pictures are in {out}")
+    folder = resources.files("lumagrid._cli")
+    photo = lg.read((folder / "dandelions.jpg").read_bytes()).pixels
+    height, width, _ = photo.shape
+    click.echo(credit := f"Dandelions by Clemens Engelhardt (CC0), {width}×{height}, 8-bit RGB")
+    sections = ""
+    for before, after, call, show in _acts(photo):
+        name, result = call.func.__name__, lg.Picture(pixels=show(call()))
+        ms = 1000 * min(repeat(call, number=1, repeat=_TIMED_RUNS))
+        lg.write(out / f"{name}.jpg", side_by_side(before.pixels, result).pixels)
+        sections += _SECTION.format(name=name, ms=ms, before=before.label, after=after)
+        click.echo(f"{name:17}{ms:8.2f} ms   {after}")
+    page, template = out / "index.html", Template((folder / "demo.html").read_text("utf-8"))
+    page.write_text(template.substitute(photo=credit, runs=_TIMED_RUNS, sections=sections), "utf-8")
+    click.echo(f"To see the pictures, open {page.resolve().as_uri()}")
 
 
-def _acts(photo: np.ndarray) -> list[_Act]:
-    small, noisy = _shrink(photo), _with_noise(photo)
+def _acts(photo: np.ndarray) -> Iterator[_Act]:
+    plain = _Before("the photograph", photo)
+    sliders = partial(lg.adjust, photo, shadows=0.8, highlights=-0.3, clarity=0.3)
+    yield _Act(plain, "shadows lifted, and highlights lowered", sliders)
+    stops = np.linspace(3, -3, len(photo), dtype=np.float32)[:, None, None]
+    light = (photo / np.float32(255)) ** 2.2 * 2**stops
+    harsh = _Before("lit 64 times as brightly above as below", as_type(light ** (1 / 2.2), "uint8"))
+    yield _Act(harsh, "that light compressed for a screen", partial(lg.tone_map, light))
+    yield _Act(plain, "more detail, without halos", partial(lg.local_laplacian, photo))
+
+    noisy = _Before("with noise added", _with_noise(photo))
+    yield _Act(noisy, "the noise measured and removed", partial(lg.denoise, noisy.pixels))
+    by_colour = partial(lg.color_bilateral, noisy.pixels, 1.5, 2 * _NOISE)
+    yield _Act(noisy, "each pixel averaged with those of like colour", by_colour)
+
+    lines = _Before("only every eighth row of the colours", np.zeros_like(photo))
+    lines.pixels[::_SHRINK] = photo[::_SHRINK]
+    filling = partial(lg.fill_holes, lines.pixels, photo)
+    yield _Act(lines, "the gaps filled along the photograph's edges", filling)
+    small = _shrink(photo)
     mask = (small[..., 2] > _PALE).astype(np.uint8) * 255  # The dandelions and the sky.
     blocks = mask.repeat(_SHRINK, axis=0).repeat(_SHRINK, axis=1)
-    return [
-        _Act("box_blur", partial(lg.box_blur, photo, 9)),
-        _Act("bilateral_filter", partial(lg.bilateral_filter, photo)),
-        _Act("color_bilateral", partial(lg.color_bilateral, noisy, 1.5, 2 * _NOISE), before=noisy),
-        _Act("local_laplacian", partial(lg.local_laplacian, photo)),
-        _Act("adjust", partial(lg.adjust, photo, shadows=0.7, highlights=-0.5, clarity=0.3)),
-        _Act("bgu_upsample", partial(lg.bgu_upsample, small, _evening(small), photo)),
-        _Act("joint_upsample", partial(lg.joint_upsample, mask, photo), before=blocks),
-        _Act("normalize", partial(lg.normalize, photo, _IMAGENET_MEAN, _IMAGENET_STD), _two_sigmas),
-    ]
+    coarse = _Before("a mask at an eighth of the size", preview(lg.Picture(pixels=blocks)))
+    enlarging = partial(lg.joint_upsample, mask, photo)
+    yield _Act(coarse, "enlarged along the photograph's edges", enlarging)
+    learning = partial(lg.bgu_upsample, small, _evening(small), photo)
+    yield _Act(plain, "an edit of a small copy, repeated at full size", learning)
+
+    yield _Act(plain, "faint texture smoothed away", partial(lg.guided_filter, photo))
+    yield _Act(plain, "regions smoothed up to their edges", partial(lg.global_smooth, photo))
+    yield _Act(plain, "smoothed between edges of brightness", partial(lg.bilateral_filter, photo))
+    yield _Act(plain, "the mean of 9×9 pixels, edges and all", partial(lg.box_blur, photo, 9))
+    normalizing = partial(lg.normalize, photo, _IMAGENET_MEAN, _IMAGENET_STD)
+    yield _Act(plain, "a network's input, with zero as grey", normalizing, _two_sigmas)
 
 
 def _shrink(photo: np.ndarray) -> np.ndarray:
@@ -91,15 +126,3 @@ def _evening(small: np.ndarray) -> np.ndarray:
 def _two_sigmas(normalized: np.ndarray) -> np.ndarray:
     """Two standard deviations below the mean as black, and two above it as white."""
     return normalized[..., :3] / 4 + 0.5
-
-
-def _time(act: _Act) -> float:
-    start = time.perf_counter()
-    act.run(backend="cpu")
-    return time.perf_counter() - start
-
-
-def _distance(result: np.ndarray, reference: np.ndarray) -> str:
-    largest = np.abs(result.astype(np.float32) - reference).max()
-    unit = "/255" if result.dtype == np.uint8 else ""
-    return f"at most {largest:.3g}{unit} from the reference"

@@ -1,6 +1,7 @@
 """Each command against the function behind it."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -200,13 +201,16 @@ def test_info_names_back_ends_and_cache(run):
 
 
 @pytest.mark.slow
-def test_demo_replaces_its_pictures(run):
+def test_demo_shows_every_operator_and_replaces_its_pictures(run):
     Path("lumagrid-demo").mkdir()
     Path("lumagrid-demo/box_blur.jpg").write_text("from an earlier run")
     outcome = run("demo")
     assert outcome.status == 0
-    assert outcome.out.count("from the reference") == 8
-    sheets = [np.asarray(Image.open(path), int) for path in Path("lumagrid-demo").iterdir()]
-    assert len(sheets) == 8
-    for sheet in sheets:
+    page = Path("lumagrid-demo/index.html")
+    assert page.resolve().as_uri() in outcome.out
+    shown = re.findall(r'<img src="(\w+).jpg"', page.read_text("utf-8"))
+    unseen = {"bgu_apply", "bgu_fit", "estimate_noise", "paris_curve", "read", "write"}
+    assert set(shown) == set(filter(str.islower, lg.__all__)) - unseen
+    for name in shown:
+        sheet = np.asarray(Image.open(page.with_name(f"{name}.jpg")), int)
         assert np.abs(sheet[:, :1536] - sheet[:, -1536:]).mean() > 1
