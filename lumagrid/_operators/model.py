@@ -33,7 +33,7 @@ class BGUModel:
     Attributes
     ----------
     coefficients : ndarray
-        Read-only float32, (*batch, rows, columns, intensity_bins + 1, outputs, inputs + 1). Each
+        Read-only float32, (batch..., rows, columns, intensity_bins + 1, outputs, inputs + 1). Each
         map takes colours in 0..1, followed by a 1, to the target's channels in 0..1.
     source_size : (int, int)
         The height and width of the images that it was fitted on.

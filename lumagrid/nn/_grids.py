@@ -37,7 +37,7 @@ class BilateralGrids(torch.nn.Module):
 
     Attributes
     ----------
-    grids : (count, 12, *size) parameter
+    grids : ``(count, 12, *size)`` parameter
 
     References
     ----------
