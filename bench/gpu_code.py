@@ -6,6 +6,7 @@ main path handles a fixed number of pixels, the count is also shown divided by t
 """
 
 import importlib
+import math
 import re
 import struct
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from unittest import mock
 import numpy as np
 
 from bench.operators import OPERATORS
+from kernels_cuda.jit.compiling import Kernel, tiles
 from kernels_cuda.jit.toolkit import Binary
 from kernels_cuda.runtime import plans
 from kernels_cuda.runtime.views import View
@@ -25,6 +27,7 @@ SIZE = (1536, 2560)
 _INSTRUCTION_BYTES, _OPCODE_MASK, _NO_OPERATION = 16, 0xFFF, 0x918
 _ELF_HEADER = struct.Struct("<40xQ10xHH")  # Where the sections are listed, how, and how many.
 _ELF_SECTION = struct.Struct("<8xQ8xQQ")  # Its flags, its start and its size.
+_REGISTERS, _REGISTER_STEP = 2**16, 8  # Those of a multiprocessor, and a thread's smallest share.
 _EXECUTABLE = 4  # A flag of an ELF section.
 
 
@@ -44,7 +47,8 @@ CASES = (
     Case("blur-halide", 1, "uint16", "blur.slide", pixels=32, limit=30),
     Case("blur", 1, "uint16", "blur.slide", pixels=32, limit=30),
     Case("blur-wide", 1, "uint16"),
-    Case("bilateral", 3, "uint8", "bilateral.slice.slice", pixels=16),
+    Case("bilateral", 3, "uint8", "bilateral.slice.slice", pixels=8),
+    Case("adjust", 3, "uint8", "laplacian.up.recolour", pixels=8),
     Case("tone-map", 3, "float32"),
     Case("normalize", 3, "uint8", "normalize.by_tile", pixels=4),
 )
@@ -71,13 +75,13 @@ def launches_of(call: Callable[[], Any]) -> list[plans.Launch]:
     return launches
 
 
-def binaries_of(case: Case, only: str = "") -> dict[str, Binary]:
+def binaries_of(case: Case, only: str = "") -> dict[Kernel, Binary]:
     """The first variant of each kernel that a case launches, with its values checked."""
     image, first = np.zeros((*SIZE, case.channels), case.dtype), {}
     for launch in launches_of(OPERATORS[case.operator].bind(image)):
         if only in ("", launch.kernel.name):
             first.setdefault(launch.kernel, launch.variant)
-    return {kernel.name: kernel.compile(variant, HOPPER) for kernel, variant in first.items()}
+    return {kernel: kernel.compile(variant, HOPPER) for kernel, variant in first.items()}
 
 
 def count_instructions(cubin: bytes) -> int:
@@ -97,17 +101,24 @@ def figure(report: str, what: str) -> int:
     return sum(map(int, re.findall(rf"(\d+) {what}", report)))
 
 
+def resident_blocks(kernel: Kernel, binary: Binary) -> int:
+    """How many blocks a multiprocessor has the registers for."""
+    each = tiles(figure(binary.report, "registers"), _REGISTER_STEP) * _REGISTER_STEP
+    return _REGISTERS // (each * math.prod(kernel.threads))
+
+
 def rows() -> Iterator[str]:
     for case in CASES:
-        for name, binary in binaries_of(case).items():
-            count, is_main = count_instructions(binary.cubin), name == case.main_kernel
+        for kernel, binary in binaries_of(case).items():
+            count, is_main = count_instructions(binary.cubin), kernel.name == case.main_kernel
             cells = (
                 f"{case.operator}, {case.channels} × {case.dtype}",
-                f"`{name}`",
+                f"`{kernel.name}`",
                 count,
                 f"{count / case.pixels:.0f}" if is_main else "",
                 (is_main and case.limit) or "",
                 figure(binary.report, "registers"),
+                resident_blocks(kernel, binary),
                 figure(binary.report, "bytes (?:spill stores|stack frame)"),
             )
             yield f"| {' | '.join(map(str, cells))} |"
@@ -118,10 +129,8 @@ def _view(array: np.ndarray) -> View:
 
 
 def main() -> None:
-    print(
-        "| Call | Kernel | Instructions | A pixel | Limit | Registers | Spills and stack, bytes |"
-    )
-    print("|---|---|---|---|---|---|---|")
+    print("| Call | Kernel | Instructions | A pixel | Limit | Registers | Blocks | Spills |")
+    print("|---|---|---|---|---|---|---|---|")
     for row in rows():
         print(row, flush=True)
 

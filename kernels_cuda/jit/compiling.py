@@ -51,7 +51,7 @@ class Kernel:
         module = function.__module__.split(".", 2)[-1]  # Without the package and its folder.
         self.name = f"{module}.{function.__name__.lstrip('_')}"
         self.entry = f"lumagrid_{self.name.replace('.', '_')}"  # What profilers show.
-        self.threads, self._resident, self._jitted = threads, resident, jitted
+        self.threads, self.resident, self._jitted = threads, resident, jitted
         self._signature = _types_of(function)
         self.parameters = list(flatten(self._signature))
         sources.remember(function.__module__)
@@ -67,14 +67,23 @@ class Kernel:
             raise unusable_toolkit(error) from error
 
     def compile(self, variant: Variant, capability: Capability) -> Binary:
-        return toolkit.assemble([self._entry(variant), *self._lowered.modules], capability)
+        """A variant that spills registers to memory gets more, and so fewer resident blocks.
+
+        Which variants spill under a limit changes with each architecture and each toolkit.
+        """
+        for resident in range(self.resident, -1, -1):
+            modules = [self._entry(variant, resident), *self._lowered.modules]
+            binary = toolkit.assemble(modules, capability)
+            if not binary.spills():
+                break
+        return binary
 
     @cached_property
     def _lowered(self) -> toolkit.Lowered:
         function, modules = toolkit.lower(self._jitted, self._signature)
         return toolkit.Lowered(function, list(map(mark_loops, modules)))
 
-    def _entry(self, variant: Variant) -> str:
+    def _entry(self, variant: Variant, resident: int) -> str:
         """The IR of what the driver launches: it calls our function with the variant's constants.
 
         A pointer arrives as the start of its array and an offset in bytes, so that a repeated
@@ -89,7 +98,7 @@ class Kernel:
             for kind, slot, constant in inputs
             if constant is None
         ]
-        bounds = (math.prod(self.threads), self._resident)
+        bounds = (math.prod(self.threads), resident)
         entry = toolkit.entry_module(self.entry, [*chain(*passed)], bounds)
         builder, given = ir.IRBuilder(entry.append_basic_block()), iter(entry.args)
 
@@ -109,7 +118,7 @@ class Kernel:
 def kernel(across: int, down: int = 1, resident: int = 0) -> Callable[[Any], Kernel]:
     """Goes above `@cuda.jit`, and gives the threads in each block. A `Plan` launches the result.
 
-    `resident` blocks must fit on a multiprocessor at once, which limits each thread's registers.
+    `resident` blocks should fit on a multiprocessor at once, which limits each thread's registers.
     """
     return lambda jitted: Kernel(jitted, (across, down), resident)
 

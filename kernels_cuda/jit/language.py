@@ -108,12 +108,25 @@ def unrolled(count: int) -> range:
     return range(count)
 
 
+# A loop's first block, which `_advance_loop` has named after the wish, and the test that ends it.
+# Python needs an extra instruction to jump over a long body, which makes a block before that one.
+_LOOP = re.compile(
+    r'(?:^(?P<before>B\d+):\n  br label %"llvm\.loop.*\n)?'
+    r"^(?P<head>(?P<wish>llvm\.loop\.unroll\.[a-z]+).*):\n(?:.*\n)*?(?P<test>  br i1 .*)",
+    re.MULTILINE,
+)
+
+
 def mark_loops(module: str) -> str:
-    """Say in a module's IR which loops to unroll and which not, as `#pragma unroll` would in C."""
+    """Say in a module's IR which loops to unroll and which not, as `#pragma unroll` would in C.
+
+    LLVM reads the wish from the jump back. It may drop that jump and move the test into its place,
+    so both carry it.
+    """
     number = module.count("\n!") + 1  # No other metadata has this one, or any after it.
-    jumps = re.findall(r'br label (%"(llvm\.loop\.unroll\.[a-z]+)[^"]*")', module)
-    for label, wish in dict(jumps).items():
-        module = module.replace(f"br label {label}\n", f"br label {label}, !llvm.loop !{number}\n")
+    for before, head, wish, test in _LOOP.findall(module):
+        for jump in (f'br label %"{before or head}"', test):
+            module = module.replace(f"{jump}\n", f"{jump}, !llvm.loop !{number}\n")
         module += f"\n!{number} = distinct !{{!{number}, !{number + 1}}}"
         module += f'\n!{number + 1} = !{{!"{wish}"}}'
         number += 2

@@ -6,6 +6,7 @@ and launching are left to `driver`, as Numba's own launch costs more time than m
 
 import importlib
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
@@ -59,6 +60,10 @@ class Binary(NamedTuple):
     ptx: str
     cubin: bytes
     report: str  # The assembler's account of registers, stack and spills.
+
+    def spills(self) -> bool:
+        """Whether any values, or any arrays of `registers`, have had to go to memory."""
+        return re.search(r"[1-9]\d* bytes (spill|stack)", self.report) is not None
 
 
 class _DeviceFunction(CUDADispatcher):
@@ -136,14 +141,18 @@ def assemble(modules: Sequence[str], capability: Capability) -> Binary:
         return Binary(ptx.decode(), bytes(linker.link("cubin").code), linker.get_info_log())
 
 
+def cuda_version() -> tuple[int, int]:
+    """That of the assembler, whose machine code the driver has to accept."""
+    major, minor = nvjitlink.version()
+    return major, minor
+
+
 @cache
 def versions() -> str:
     """Everything outside this package that decides a kernel's machine code."""
     compiler = Path(libs.get_cudalib("nvvm"))  # Its own version number is the same in all releases.
     size = compiler.stat().st_size if compiler.is_absolute() else None
-    return repr(
-        (numba.__version__, numba_cuda.__version__, nvjitlink.version(), compiler.name, size)
-    )
+    return repr((numba.__version__, numba_cuda.__version__, cuda_version(), compiler.name, size))
 
 
 def numba_array(shape: tuple[int, ...], dtype: np.dtype, like: Any, stream: int) -> Any:

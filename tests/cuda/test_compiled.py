@@ -9,10 +9,12 @@ import pytest
 from bench import gpu_code
 from kernels_cuda.jit import toolkit
 from kernels_cuda.jit.toolkit import assemble  # The real one, which `cuda_device` may replace.
+from kernels_cuda.operators.laplacian import up
 from tests.cuda import workloads
 
 pytestmark = pytest.mark.cuda
 
+CLEAN = " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"
 # Anything on float64 but moving it, and converting it from or to float32.
 FLOAT64_ARITHMETIC = r"\s(?!ld\.|st\.|mov\.|cvt\.rn\.f32\.f64|cvt\.f64\.f32)[a-z][\w.]*\.f64\b"
 QUAD, PAIR = r"(?:v4\.[fbu]32|v2\.[bu]64)", r"(?:v2\.[fbu]32|[bu]64)"
@@ -31,7 +33,7 @@ MEANT = {
     # Threads on the host never interleave, so only the code can show that an update is atomic.
     "bgu_fit.splat": [r"red\.add\.f64"],
     "bgu_fit.sum_image": [r"red\.add\.f64"],
-    "tonemap_meter.select": [r"(?:atom|red)\.shared\.add"],
+    "tonemap.meter.select": [r"(?:atom|red)\.shared\.add"],
 }
 _launched = cache(workloads.run_all)
 
@@ -49,8 +51,12 @@ def binaries(request, cuda_device):
 
 
 def test_everything_stays_in_registers(binaries):
-    clean = " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"
-    assert {name: b.report for name, b in binaries if clean not in b.report} == {}
+    assert {name: b.report for name, b in binaries if CLEAN not in b.report} == {}
+
+
+def test_every_unrolled_loop_is_unrolled(binaries):
+    """Or else `registers` become local memory, which only sometimes the assembler undoes."""
+    assert [name for name, b in binaries if ".local" in b.ptx] == []
 
 
 def test_nothing_is_called(binaries):
@@ -68,7 +74,20 @@ def test_accesses_are_as_meant(binaries, kernel):
     assert any(all(re.search(pattern, ptx) for pattern in MEANT[kernel]) for ptx in variants)
 
 
-@pytest.mark.parametrize("case", [each for each in gpu_code.CASES if each.limit], ids=str)
-def test_the_main_kernels_keep_to_their_instruction_limits(case):
-    binary = gpu_code.binaries_of(case, only=case.main_kernel)[case.main_kernel]
-    assert case.limit / 4 < gpu_code.count_instructions(binary.cubin) / case.pixels <= case.limit
+@pytest.mark.parametrize("case", [each for each in gpu_code.CASES if each.main_kernel], ids=str)
+def test_the_main_kernels_keep_to_their_limits(case):
+    """In instructions, and in registers, of which a multiprocessor must hold two blocks' worth."""
+    kernel, binary = gpu_code.binaries_of(case, only=case.main_kernel).popitem()
+    assert gpu_code.resident_blocks(kernel, binary) >= 2
+    assert CLEAN in binary.report
+    if case.limit:
+        instructions = gpu_code.count_instructions(binary.cubin) / case.pixels
+        assert case.limit / 4 < instructions <= case.limit
+
+
+def test_a_variant_that_would_spill_gets_more_registers(monkeypatch):
+    (case,) = [each for each in gpu_code.CASES if each.operator == "laplacian"]
+    monkeypatch.setattr(up.recolour, "resident", 8)  # That leaves a thread 32.
+    kernel, binary = gpu_code.binaries_of(case, only=case.main_kernel).popitem()
+    assert CLEAN in binary.report
+    assert 2 <= gpu_code.resident_blocks(kernel, binary) < 8

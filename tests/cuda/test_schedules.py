@@ -8,10 +8,12 @@ from hypothesis import strategies as st
 import lumagrid as lg
 from bench.images import TYPES, noise, photo
 from kernels_cuda.device import copying
+from kernels_cuda.operators import laplacian
 from kernels_cuda.operators.tonemap import meter as tonemap_meter
 from kernels_cuda.runtime import plans
 from refimpl import tonemap
 from refimpl.backend import Pixels
+from refimpl.laplacian import remapping_table
 from tests.closeness import assert_close
 from tests.cuda import workloads
 from tests.cuda.fixtures import all_kernels, resident
@@ -49,6 +51,17 @@ def test_wide_accesses_of_every_type(dtype):
     compare("normalize", noise(32, 64, 3, dtype), "planar", dtype="float32")
     for channels in (1, 4):
         compare("bgu", noise(9, 20, channels, dtype))
+
+
+@pytest.mark.parametrize("levels", [8, 27])
+def test_like_pixels_find_their_remapping_in_few_cache_lines(levels):
+    """For 32 neighbouring rows of the table, the first pass reads 1024 bytes and the last 256."""
+    plan, remapping = plans.Plan(), remapping_table(1, 1, levels).astype(np.float32)
+    table = laplacian.upload_table(plan, remapping)
+    (uploaded,) = plan.tables.values()
+    stacks, pairs = np.split(uploaded, table.stacks.shape)
+    assert np.array_equal(stacks[8 * 300 : 8 * 332], remapping[300:332, :8].ravel())
+    assert np.array_equal(pairs[2 * 300 : 2 * 332], remapping[300:332, 1:3].ravel())
 
 
 def test_a_tile_of_too_many_threads_is_refused():

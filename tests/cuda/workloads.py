@@ -78,7 +78,9 @@ WORKLOADS = [
     partial(compare, "fill", noise(35, 43)),
     partial(compare, "upsample-holes", noise(19, 43)),
     partial(compare, "laplacian", noise(517, 530, 3, "uint16")),
+    partial(compare, "adjust", noise(19, 44, 3, "uint8")),
     partial(compare, "tone-map", noisy_night(39, 43)),
+    partial(compare, "tone-map", 0 * noisy_night(39, 43)),  # The meter finds nothing to count.
     partial(compare, "bgu", noise(19, 532), cell_size=16),
     partial(compare, "bgu", noise(19, 131), cell_size=1),
     partial(compare, "normalize", noise(47, 51, 3, "uint8")),
@@ -89,17 +91,16 @@ WORKLOADS = [
 
 def run_all():
     """The kernels and variants that were launched."""
-    from kernels_cuda.jit import compiling
     from kernels_cuda.runtime import plans
 
-    load, launched = compiling.Kernel.load, {}
+    load, launched = plans._load, {}
 
-    def load_and_note(kernel, gpu, variant):
+    def load_and_note(gpu, kernel, variant):
         launched[kernel, variant] = None
-        return load(kernel, gpu, variant)
+        return load(gpu, kernel, variant)
 
     plans.forget_plans()
-    with mock.patch.object(compiling.Kernel, "load", load_and_note):
+    with mock.patch.object(plans, "_load", load_and_note):
         for workload in WORKLOADS:
             workload()
     return list(launched)

@@ -2,7 +2,7 @@
 
 A block takes a tile of pixels. It blurs the nodes under that tile into shared memory, first along y
 as it loads them and then along x in place, so the blurred grid never reaches the GPU's memory. A
-thread then slices patches of four by four pixels, whose loads are in flight together. A grid too
+thread then slices patches four pixels wide, whose loads are in flight together. A grid too
 deep for shared memory is blurred by a kernel of its own, and is sliced where it lies.
 """
 
@@ -43,7 +43,8 @@ _CELLS_DOWN = (8, 4)  # A tile takes the first that fits in shared memory.
 _PITCH = WARP + 1  # This puts a node's bins in different banks of shared memory.
 # A tile holds whole cells up to this size. Beyond it, it is as large as with cells of the second.
 _LARGEST_WHOLE_CELL, _USUAL_CELL = 11, 8
-_PATCH = 4
+_PATCH = 4  # Its width, and its height for grey.
+_COLOUR_PATCH_ROWS = 2  # More would take the registers that a second resident block needs.
 _ROW_SLOTS = _PATCH * SLOTS
 _PATCH_SLOTS = _PATCH * _ROW_SLOTS
 
@@ -58,6 +59,7 @@ class _Job(NamedTuple):
     cells_down: int
     tile_height: int
     tile_width: int
+    patch_rows: int
     per_pixel: float  # 1 / cell
 
 
@@ -80,6 +82,7 @@ def blur_and_slice(
         cells_down=fixed(cells_down),
         tile_height=cells_down * unit,
         tile_width=_CELLS_ACROSS * unit,
+        patch_rows=fixed(_PATCH if guide.colours == out.colours == 1 else _COLOUR_PATCH_ROWS),
         per_pixel=1 / bins.cell,
     )
     images, height, width, _ = out.array.shape
@@ -149,9 +152,9 @@ def _slice_patch(
 ) -> None:
     """`nodes` starts with the node at the pixel `origin`, and its lines are `pitch` bins apart."""
     guide, bins, pixels = job.guide, job.bins, registers(_PATCH_SLOTS)
-    for j in unrolled(_PATCH):
+    for j in unrolled(job.patch_rows):
         read_pixels(guide, n, min(top + j, guide.height - 1), left, _PATCH, pixels + j * _ROW_SLOTS)
-    for j in unrolled(_PATCH):
+    for j in unrolled(job.patch_rows):
         run = pixels + j * _ROW_SLOTS
         row, down = _between_nodes(job, min(top + j, guide.height - 1) - origin[0])
         for i in unrolled(_PATCH):
@@ -166,12 +169,12 @@ def _slice_patch(
             )
             share = reciprocal(count)
             set_colour(job.out, run, i, (red * share, green * share, blue * share), False)
-    for j in unrolled(_PATCH):
+    for j in unrolled(job.patch_rows):
         if top + j < guide.height:
             write_pixels(job.out, n, top + j, left, _PATCH, pixels + j * _ROW_SLOTS)
 
 
-@kernel(_THREADS)
+@kernel(_THREADS, resident=2)
 @cuda.jit
 def _slice(first: Block, job: _Job) -> None:
     (tile_x, tile_y, n), cell = block_position(first), job.bins.cell
@@ -186,9 +189,10 @@ def _slice(first: Block, job: _Job) -> None:
     else:
         nodes, pitch = _grid_row(job, n, row) + column * job.bins.lanes, job.shape.columns
 
-    down = divide(min(job.tile_height, job.out.height - top) + _PATCH - 1, _PATCH)[0]
+    rows = job.patch_rows
+    down = divide(min(job.tile_height, job.out.height - top) + rows - 1, rows)[0]
     across = divide(min(job.tile_width, job.out.width - left) + _PATCH - 1, _PATCH)[0]
     for patch in range(thread_index()[0], down * across, _THREADS):
         y, x = divide(patch, across)
         origin = row * cell, column * cell
-        _slice_patch(job, n, top + y * _PATCH, left + x * _PATCH, origin, nodes, pitch)
+        _slice_patch(job, n, top + y * rows, left + x * _PATCH, origin, nodes, pitch)

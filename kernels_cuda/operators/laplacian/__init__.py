@@ -11,10 +11,11 @@ from kernels_cuda.device.arrays import DeviceArray
 from kernels_cuda.device.pixels import Image, describe, select
 from kernels_cuda.jit.compiling import fixed, tiles
 from kernels_cuda.operators.laplacian import down, up
-from kernels_cuda.operators.laplacian.layout import ROWS, STACK, Level, Pyramid, level_of
+from kernels_cuda.operators.laplacian.layout import ROWS, STACK, Level, Pyramid, Table, level_of
 from kernels_cuda.runtime import plans
 from kernels_cuda.runtime.views import View
 from refimpl.backend import Call, Pixels
+from refimpl.curves import STEPS
 from refimpl.laplacian import Laplacian
 
 _SMALL_LEVEL = 4096  # Samples. One block gets through that many in about the time of a launch.
@@ -33,10 +34,21 @@ def plan_laplacian(plan: plans.Plan, settings: Laplacian, call: Call[View]) -> N
         plan_images(plan, settings, select(call.image, part), select(call.out, part), table)
 
 
-def upload_table(plan: plans.Plan, table: np.ndarray) -> View:
-    intensities = table.shape[1]
-    padded = np.pad(table, ((0, 0), (0, -intensities % STACK))) if intensities % STACK else table
-    return plan.table(padded)[:, :intensities]
+def upload_table(plan: plans.Plan, table: np.ndarray) -> Table:
+    rows, intensities = table.shape
+    padded = np.pad(table, ((0, 0), (0, -intensities % STACK)))
+    stacks = padded.reshape(rows, -1, STACK).swapaxes(0, 1)
+    # `STEPS` is a power of two, so a grey's row and its intensity round down together.
+    below = np.minimum(np.arange(rows) // STEPS, intensities - 2)
+    pairs = np.take_along_axis(table, below[:, None] + (0, 1), axis=1)
+    both = plan.table(np.concatenate([stacks, pairs], axis=None))
+    return Table(
+        stacks=both[: stacks.size],
+        pairs=both[stacks.size :],
+        rows=rows,
+        last_row=rows - 1,
+        intensities=intensities,
+    )
 
 
 def working_bytes(settings: Laplacian, call: Call[View]) -> int:
@@ -46,10 +58,10 @@ def working_bytes(settings: Laplacian, call: Call[View]) -> int:
 
 
 def plan_images(
-    plan: plans.Plan, settings: Laplacian, image: Pixels[View], out: Pixels[View], table: View
+    plan: plans.Plan, settings: Laplacian, image: Pixels[View], out: Pixels[View], table: Table
 ) -> None:
     """Filter images whose pyramids fit in memory together."""
-    (images, height, width, _), (rows, intensities) = image.array.shape, table.shape
+    (images, height, width, _), intensities = image.array.shape, table.intensities
     plane_pitch = _plane_pitch(settings, height, width)
     pyramid = Pyramid(
         planes=plan.scratch((images, intensities + 2, plane_pitch)),
@@ -58,14 +70,12 @@ def plan_images(
         top=settings.pyramid_levels - 1,
         intensities=intensities,
         plane_pitch=plane_pitch,
-        table=table,
-        table_pitch=table.strides[0] // table.dtype.itemsize,
-        last_row=rows - 1,
     )
     if pyramid.top:
-        _build(plan, pyramid, describe(image._replace(fault=0), up.PAIR), images)
+        _build(plan, table, pyramid, describe(image._replace(fault=0), up.PAIR), images)
         _collapse(plan, pyramid, images)
     look = up.Look(
+        table=table,
         slope=settings.slope,
         epsilon=settings.epsilon,
         clip=fixed(settings.clip),
@@ -94,11 +104,11 @@ def _first_small(pyramid: Pyramid) -> int:
     return 1 + sum(level.rows * level.columns > _SMALL_LEVEL for level in levels)
 
 
-def _build(plan: plans.Plan, pyramid: Pyramid, image: Image, images: int) -> None:
+def _build(plan: plans.Plan, table: Table, pyramid: Pyramid, image: Image, images: int) -> None:
     one, two, stacks = _level(pyramid, 1), _level(pyramid, 2), tiles(pyramid.intensities, STACK)
     across = tiles(two.columns, down.STRIPS * down.STRIP_WIDTH)
     blocks = across, tiles(two.rows, down.STRIP_HEIGHT), images * stacks
-    plan.launch(down.remap_and_downsample, blocks, image, pyramid, one, two, stacks)
+    plan.launch(down.remap_and_downsample, blocks, image, table, pyramid, one, two, stacks)
 
     first_small = max(_first_small(pyramid), _FIRST_PASS_LEVELS + 1)
     sources = images * (pyramid.intensities + 1)

@@ -35,6 +35,7 @@ from kernels_cuda.operators.laplacian.layout import (
     STACK,
     Level,
     Pyramid,
+    Table,
     first_plane,
     in_plane,
     level_of,
@@ -69,9 +70,9 @@ def _load_greys(image: Image, n: int, y: int, x: int) -> Vector:
 
 
 @device
-def _remap(pyramid: Pyramid, grey: float, lowest: int, values: Floats) -> None:
-    """A pixel's entries for the stack that starts at intensity `lowest`, and then its grey."""
-    entries = table_row(pyramid, grey) + lowest
+def _remap(table: Table, grey: float, stack: int, values: Floats) -> None:
+    """A pixel's entries for one stack of intensities, and then its grey."""
+    entries = table.stacks + (stack * table.rows + table_row(table, grey)) * STACK
     values[0], values[1], values[2], values[3] = load_quad(entries, 0)
     values[4], values[5], values[6], values[7] = load_quad(entries, 1)
     values[_GUIDE] = grey
@@ -140,7 +141,7 @@ def _downsample_samples(uppers: Floats, lowers: Floats, carried: Floats, samples
 @kernel(WARP, STRIPS)
 @cuda.jit
 def remap_and_downsample(
-    first: Block, image: Image, pyramid: Pyramid, one: Level, two: Level, stacks: int
+    first: Block, image: Image, table: Table, pyramid: Pyramid, one: Level, two: Level, stacks: int
 ) -> None:
     (block, strip, deep), (lane, warp) = block_position(first), thread_index()
     (n, stack), left = divide(deep, stacks), (block * STRIPS + warp) * STRIP_WIDTH
@@ -165,7 +166,7 @@ def remap_and_downsample(
         y1, y2 = first_y1 + turn, top + (turn >> 1) - 1
         greys, upcoming = upcoming, _load_greys(image, n, 2 * (y1 + 1) - _REACH, x)
         for pixel in unrolled(4):
-            _remap(pyramid, greys[pixel], lowest, values + pixel * _PLANES)
+            _remap(table, greys[pixel], stack, values + pixel * _PLANES)
         _downsample_pixels(values, carried1, samples1)
         extremes = _extremes(pyramid, greys, lowest)
         if (turn >= 0) & (turn < 2 * STRIP_HEIGHT) & (y1 >= 0) & (y1 < one.rows):

@@ -11,9 +11,19 @@ from kernels_cuda.device.intrinsics import unfused_product
 from kernels_cuda.jit.language import Floats, device, float32, int32, step
 
 MARGIN = 2  # Each level reaches this far beyond the image. From there on it is constant.
-STACK = 8  # The intensities that the first pass takes at a time. Table rows are padded to these.
+STACK = 8  # The intensities that the first pass takes at a time.
 ROWS = 4  # A thread makes this many rows of a level, so that their loads are in flight together.
 SMALL_THREADS = 256
+
+
+class Table(NamedTuple):
+    """The remapping, laid out for each of its readers so that like pixels share cache lines."""
+
+    stacks: Floats  # (stacks, rows, STACK), with zeros beyond the last intensity.
+    pairs: Floats  # (rows, 2): the entries for the two intensities that enclose each row's grey.
+    rows: int
+    last_row: float
+    intensities: int
 
 
 class Pyramid(NamedTuple):
@@ -23,9 +33,6 @@ class Pyramid(NamedTuple):
     top: int  # The number of the coarsest level.
     intensities: int  # Also the number of the guide's plane. The output's is the next.
     plane_pitch: int
-    table: Floats
-    table_pitch: int
-    last_row: float  # Of the table.
 
 
 class Level(NamedTuple):
@@ -58,9 +65,8 @@ def in_plane(pyramid: Pyramid, sample: Floats, number: int) -> Floats:
 
 
 @device
-def table_row(pyramid: Pyramid, grey: float) -> Floats:
-    row = int32(unfused_product(clamp_unit(grey), pyramid.last_row))
-    return step(pyramid.table, row, pyramid.table_pitch)
+def table_row(table: Table, grey: float) -> int:
+    return int32(unfused_product(clamp_unit(grey), table.last_row))
 
 
 @device

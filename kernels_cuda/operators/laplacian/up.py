@@ -14,6 +14,7 @@ from kernels_cuda.device.intrinsics import (
     inverse_square_root,
     larger,
     lerp,
+    load_pair,
     magnitude,
     reciprocal,
     registers,
@@ -37,6 +38,7 @@ from kernels_cuda.operators.laplacian.layout import (
     SMALL_THREADS,
     Level,
     Pyramid,
+    Table,
     first_plane,
     in_plane,
     level_of,
@@ -56,6 +58,7 @@ _PATCH_SLOTS = ROWS * _PAIR_SLOTS
 
 
 class Look(NamedTuple):
+    table: Table
     slope: float
     epsilon: float
     clip: bool
@@ -144,7 +147,7 @@ def _recolour(look: Look, colour: Vector, grey: float, change: float) -> Vector:
     return add_scaled(colour, direction, wanted * room * inverse_square_root(length))
 
 
-@kernel(32, 8)
+@kernel(32, 8, resident=2)
 @cuda.jit
 def recolour(
     first: Block, image: Image, out: Image, pyramid: Pyramid, one: Level, has_one: bool, look: Look
@@ -167,12 +170,12 @@ def recolour(
             colour = colour_at(image, pixels, j * PAIR + i)
             grey = luma(colour, image.colours, REC_601)
             below, fraction = select(pyramid, grey)
-            entries = table_row(pyramid, grey) + below
-            change = (look.slope - ONE) * grey + lerp(entries[0], entries[1], fraction)
+            low, high = load_pair(look.table.pairs, table_row(look.table, grey))
+            change = (look.slope - ONE) * grey + lerp(low, high, fraction)
             if has_one:
                 aside, far = 2 * i - 1, (2 * (j % 2) - 1) * one.columns
                 change += _from_above(pyramid, nearest, aside, far, below, fraction)
             set_colour(out, pixels, j * PAIR + i, _recolour(look, colour, grey, change), look.clip)
-    for j in unrolled(ROWS):
+        # Loads cannot move above a store, so writing each row at once keeps few values live.
         if top + j <= last_y:
             write_keeping_alpha(image, out, n, top + j, left, PAIR, pixels + j * _PAIR_SLOTS)

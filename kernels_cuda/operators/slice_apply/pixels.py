@@ -24,6 +24,7 @@ from kernels_cuda.jit.language import (
 )
 from kernels_cuda.jit.toolkit import cuda
 from kernels_cuda.operators.slice_apply.layout import (
+    THREADS,
     Scene,
     corner_weights,
     depth_at,
@@ -33,9 +34,9 @@ from kernels_cuda.operators.slice_apply.layout import (
 )
 from refimpl.slice_apply_backend import GROUP, TERMS
 
-# Blocks are smaller than this. But the bound holds a thread to 64 registers, where the assembler
-# would take twice as many to load all its quads at once, and so halve the pixels in flight.
-_THREAD_BOUND = 1024
+# This holds a thread to 64 registers. The assembler would take twice as many, to load all of a
+# pixel's quads at once, and so halve the pixels in flight.
+_RESIDENT = 4
 _GREY_WEIGHTS, _RGB_WEIGHTS = (ONE, ZERO, ZERO, ZERO), (*REC_601, ZERO)  # Of the terms, in luma.
 
 
@@ -94,7 +95,7 @@ def _row_offset(scene: Scene, group: int, output: int) -> int:
     return (group * scene.packing.padded_outputs + output) * TERMS
 
 
-@kernel(_THREAD_BOUND)
+@kernel(THREADS, resident=_RESIDENT)
 @cuda.jit
 def apply(first: Block, scene: Scene, nodes: Floats, out: Image, together: int) -> None:
     """`together` is how many outputs are made at once: all of an RGB map's, or else one."""
@@ -116,7 +117,7 @@ def apply(first: Block, scene: Scene, nodes: Floats, out: Image, together: int) 
             store(out, locate(out, n, y, x), first_output + i, totals[i])
 
 
-@kernel(_THREAD_BOUND)
+@kernel(THREADS, resident=_RESIDENT)
 @cuda.jit
 def differentiate(first: Block, scene: Scene, nodes: Floats, upstream: Image, to: Wanted) -> None:
     (x, y, n), image, packing = thread_position(first), scene.image, scene.packing

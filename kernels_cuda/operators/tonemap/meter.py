@@ -40,11 +40,13 @@ _IN_FLIGHT = 8  # The keys that a thread loads at a time.
 _DIGIT_BITS = 12
 _BUCKETS = 2**_DIGIT_BITS
 _BUCKETS_EACH = _BUCKETS // _THREADS
-# Shared memory holds the buckets, a sum for each thread and each warp, and a bucket and a rank.
+# Shared memory holds the buckets, their sum for each thread and each warp, and a bucket and a rank.
+# `_block_sum` has a float for each warp apart from those, as it may start while they are read.
 _THREAD_SUMS = _BUCKETS
 _WARP_SUMS = _THREAD_SUMS + _THREADS
 _FOUND = _WARP_SUMS + WARP
-_SHARED_BYTES = 4 * (_FOUND + 2)
+_PARTIAL_SUMS = _FOUND + 2
+_SHARED_BYTES = 4 * (_PARTIAL_SUMS + WARP)
 
 _USABLE_STOPS = float32(127)  # Either way from 1. Darker samples are black, brighter ones broken.
 _PER_STOP, _KEY_OF_ONE, _UNUSABLE = float32(2**16), 2**23, -1
@@ -162,7 +164,7 @@ def _percentile(keys: Ints, count: int, least: int, parts: int) -> int:
 
 @device
 def _block_sum(value: float) -> float:
-    (warp, lane), sums = divide(thread_index()[0], WARP), shared_floats() + _WARP_SUMS
+    (warp, lane), sums = divide(thread_index()[0], WARP), shared_floats() + _PARTIAL_SUMS
     value = warp_sum(value)
     if lane == 0:
         sums[warp] = value
