@@ -28,5 +28,14 @@ def unusable_toolkit(error: BaseException) -> BackendUnavailableError:
     )
 
 
+def old_driver(driver: tuple[int, int], toolkit: tuple[int, int]) -> BackendUnavailableError:
+    other_extra = "install 'lumagrid[cuda12]' in a new environment, " if driver[0] == 12 else ""
+    return BackendUnavailableError(
+        f"the NVIDIA driver runs code up to CUDA {driver[0]}.{driver[1]}, but the cuda back end "
+        f"compiles for CUDA {toolkit[0]}.{toolkit[1]}: update the driver, {other_extra}or use "
+        "backend='cpu'"
+    )
+
+
 def first_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".splitlines()[0]

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as bindings
 
-from kernels_cuda.jit.errors import OLDEST_CAPABILITY, Capability
+from kernels_cuda.jit.errors import OLDEST_CAPABILITY, Capability, old_driver
 from refimpl.backend import BackendUnavailableError
 
 DEFAULT_STREAM = 1  # The legacy default stream, as DLPack and the CUDA array interface number it.
@@ -49,9 +49,19 @@ def failure(name: str, status: Any) -> Exception:
     if status == _STATUS.CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED:
         return CudaError(
             "this call waits for the GPU, so a CUDA graph cannot capture it: pass "
-            "check_values=False and arrays on the GPU, and call bgu_fit before the capture"
+            "check_values=False and arrays on the GPU, and keep bgu_fit and denoise out of it"
         )
+    if status == _STATUS.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:  # The default stream was used.
+        return outside_graph("the image")
     return CudaError(f"{name} failed with {status.name}")
+
+
+def outside_graph(name: str) -> CudaError:
+    return CudaError(
+        f"{name} is not on the stream that a CUDA graph is capturing, so the graph cannot hold "
+        "this call: pass arrays of the library that captures, or ones whose "
+        "__cuda_array_interface__ names that stream"
+    )
 
 
 class Gpu:
@@ -146,10 +156,24 @@ def start() -> int:
     return int(call("cuDeviceGetCount"))
 
 
-@cache
+def require_version(toolkit: tuple[int, int]) -> None:
+    """A driver runs the machine code of any toolkit up to its own major version."""
+    major, rest = divmod(call("cuDriverGetVersion"), 1000)
+    if major < toolkit[0]:
+        raise old_driver((major, rest // 10), toolkit)
+
+
+_gpus: dict[int, Gpu] = {}
+_gpus_lock = threading.Lock()
+
+
 def gpu(ordinal: int) -> Gpu:
-    start()
-    return Gpu(ordinal)
+    """Devices are compared by identity, so threads that start together must get the same one."""
+    with _gpus_lock:
+        if ordinal not in _gpus:
+            start()
+            _gpus[ordinal] = Gpu(ordinal)
+        return _gpus[ordinal]
 
 
 def ordinal_of(address: int) -> int:
@@ -193,6 +217,8 @@ class Stream:
 
     def download(self, destination: np.ndarray, address: int) -> None:
         """Copy into a contiguous array, and wait until that is done."""
+        if self.is_capturing():  # The graph would write to `destination` long after it is gone.
+            raise failure("cuMemcpyDtoHAsync", _STATUS.CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
         size = destination.nbytes
         call("cuMemcpyDtoHAsync", destination.ctypes.data, address, size, self.handle)
         self.synchronize()
@@ -217,7 +243,7 @@ class Stream:
                 other.wait_for(self)
             for each in used:
                 each.end_use(self)
-            if borrowed and not self.is_capturing():
+            if borrowed:
                 done = call("cuEventCreate", _UNTIMED | _SLEEPING)
                 call("cuEventRecord", done, self.handle)
                 # It is no daemon, as the memory must not be given back during Python's shutdown.

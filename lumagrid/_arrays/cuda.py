@@ -34,6 +34,10 @@ class Device:
         self._others: list[Stream] = []  # The streams of arguments, where they are not ours.
         self._capsules: list[Any] = []  # What keeps the memory of DLPack's arrays.
         self._own: list[Any] = []  # Our memory and tables, which are told when the call is over.
+        # A graph that PyTorch or CuPy is capturing would silently miss work on another stream.
+        for handle in _streams_of_other_libraries(image, self._stream.gpu.ordinal):
+            if self._is_captured(handle) and not self._is_captured():
+                raise self._driver.outside_graph("the image")
 
     def kernels(self, operator: str) -> Run[Any, Any]:
         return load(f"kernels_cuda.operators.{operator}").run
@@ -63,12 +67,12 @@ class Device:
         if image is None or is_tensor(image):  # The executor has made a tensor's result already.
             return self._owning(self._arrays.empty(self._stream, shape, dtype))
         if _is_cupy(image):
-            with image.device:
+            with image.device, self._stream.gpu.outside_capture():
                 owner = sys.modules["cupy"].empty(shape, dtype)
         elif uses_dlpack(image) and dlpack.has_namespace(image):
             owner = dlpack.new_result(image, shape, dtype)
         else:
-            with self._stream.gpu.current():
+            with self._stream.gpu.outside_capture():
                 toolkit = load("kernels_cuda.jit.toolkit")
                 owner = toolkit.numba_array(shape, dtype, image, self._stream.handle)
         return self._view("result", owner)[0]
@@ -110,6 +114,12 @@ class Device:
     def _make_wait(self, handle: int) -> None:
         self._stream.finish([self._driver.Stream(self._stream.gpu, handle)])
 
+    def _is_captured(self, handle: int | None = None) -> bool:
+        """Whether a CUDA graph is capturing a stream, which by default is this call's."""
+        stream = self._stream if handle is None else self._driver.Stream(self._stream.gpu, handle)
+        with stream.gpu.current(self._stream.is_current):
+            return bool(stream.is_capturing())
+
     def _owning(self, array: "DeviceArray") -> "DeviceArray":
         self._own.append(array.owner)
         return array
@@ -128,6 +138,9 @@ class Device:
                 f"{self._stream.gpu.ordinal}: put all arrays on one"
             )
         if theirs.handle != self._stream.handle:
+            is_captured = self._is_captured()
+            if is_captured != self._is_captured(theirs.handle):  # Neither may wait for the other.
+                raise self._driver.outside_graph(name if is_captured else "the image")
             with theirs.gpu.current():
                 self._stream.wait_for(theirs)
             self._others.append(theirs)
@@ -142,6 +155,8 @@ class Device:
             address, shape = array.data_ptr(), tuple(array.shape)
             strides: Shape | None = tuple([stride * dtype.itemsize for stride in array.stride()])
         elif uses_dlpack(array):
+            if self._is_captured():  # Its library would have the graph wait for outside work.
+                raise self._driver.outside_graph(name)
             theirs = theirs or self._stream_of(array)
             if theirs.gpu is self._stream.gpu:  # The array's library makes our stream wait.
                 theirs = self._stream
@@ -155,6 +170,8 @@ class Device:
                 raise TypeError(f"{name} has a mask, which would be lost: fill its masked pixels")
             dtype, (address, is_read_only) = _numpy_type(interface["typestr"]), interface["data"]
             shape, strides = tuple(interface["shape"]), interface.get("strides")
+            if theirs is None and interface.get("stream") is None and self._is_captured():
+                theirs = self._stream  # It asks for no wait, and a graph could not make one.
         if name in _checks.MASKS and str(dtype) in ("bool", "bool8"):
             dtype = _numpy_type(np.uint8)
         if dtype not in TYPE_RANGES and not is_tensor(array):
@@ -192,6 +209,7 @@ def _back_end() -> tuple[Any, Any]:
     require_compiler()
     try:
         driver, arrays = load("kernels_cuda.runtime.driver"), load("kernels_cuda.device.arrays")
+        version = load("kernels_cuda.jit.toolkit").cuda_version()
     except Exception as error:  # Packages that do not suit each other can raise anything.
         raise unusable_toolkit(error) from error
     try:
@@ -201,7 +219,18 @@ def _back_end() -> tuple[Any, Any]:
             f"the cuda back end needs an NVIDIA GPU and its driver ({first_line(error)}): check "
             "that nvidia-smi lists a GPU, or use backend='cpu'"
         ) from error
+    driver.require_version(version)
     return driver, arrays
+
+
+def _streams_of_other_libraries(image: Any, ordinal: int) -> list[int]:
+    """The current streams of PyTorch and CuPy where they are in use, but for default streams."""
+    torch, cupy, handles = sys.modules.get("torch"), sys.modules.get("cupy"), []
+    if torch and not is_tensor(image) and torch.cuda.is_initialized():
+        handles.append(tensors.current_stream(ordinal))
+    if cupy and not _is_cupy(image):
+        handles.append(cupy.cuda.get_current_stream().ptr)
+    return [handle for handle in handles if handle]
 
 
 def _is_cupy(array: Any) -> bool:

@@ -121,7 +121,7 @@ def _fill(
         for each in arrays:
             direct = direct and (each is None or not place.may_overlap(result, each))
     if 0 not in axes.shape:
-        stack = axes.stack(result) if direct else place.empty(axes.stack_shape, dtype)
+        stack = axes.stack(result) if direct else place.intermediate(axes.stack_shape, dtype)
         run(place, settings, layout, arrays, stack, table, check)
         if not direct:
             destination = axes.channels_last(result)

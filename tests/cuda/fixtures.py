@@ -64,10 +64,11 @@ def _host_versions():
     """Code for this processor is cached as cubins are, but under keys of its own."""
     import llvmlite.binding as llvm
 
-    from tests.cuda import host_code
+    from tests.cuda import host_code, host_races
 
     processor = llvm.get_host_cpu_name() + llvm.get_host_cpu_features().flatten()
-    return zlib.crc32(Path(host_code.__file__).read_bytes()), processor, llvm.llvm_version_info
+    sources = b"".join(Path(each.__file__).read_bytes() for each in (host_code, host_races))
+    return zlib.crc32(sources), processor, llvm.llvm_version_info
 
 
 @contextmanager
@@ -83,7 +84,10 @@ def on_the_host(host):
         return toolkit.Binary(ptx="", cubin=compile_for_host(modules), report="")
 
     def numba_array(shape, dtype, like, stream):
-        return Foreign(arrays.empty(driver.Stream(driver.gpu(0), stream), shape, dtype), stream)
+        """Numba's allocations take effect at once, whatever the stream is doing."""
+        array = arrays.empty(driver.gpu(0).uploads, shape, dtype)
+        array.stream = driver.Stream(driver.gpu(0), stream)
+        return Foreign(array, stream)
 
     versions = toolkit.versions(), _host_versions()
     threads = set(threading.enumerate())

@@ -12,6 +12,8 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
+from tests.cuda import host_races
+
 DIVERGENT_BARRIER, MISALIGNED = 1, 2
 REGISTERS = [f"{name}.{axis}" for name in ("tid", "ctaid", "ntid") for axis in "xyz"]
 _FRAME = 8192  # Bytes for what a thread keeps across a barrier.
@@ -116,7 +118,7 @@ _SCHEDULER = f"""
 @frames = internal global [1024 x [{_FRAME} x i8]] zeroinitializer, align 64
 @next = internal global [1024 x ptr] zeroinitializer
 declare ptr @thread(ptr, ptr)
-
+{host_races.CHECKER}
 ; Item %i of %count, from whichever end.
 define internal i32 @in_order(i32 %i, i32 %count, i1 %backwards) {{
   %last = sub i32 %count, 1
@@ -154,6 +156,7 @@ loop:
   %lane = call i32 @in_order(i32 %i, i32 %lanes, i1 %backwards)
   store i32 %lane, ptr @lane
   %t = add i32 %first, %lane
+  store i32 %t, ptr @toucher
   %x = urem i32 %t, %across
   %y = udiv i32 %t, %across
   store i32 %x, ptr @registers
@@ -193,6 +196,9 @@ entry:
   br label %phase
 phase:
   %has.started = phi i1 [false, %entry], [true, %stopped.all]
+  %phases = load i32, ptr @phase
+  %phases.next = add i32 %phases, 1
+  store i32 %phases.next, ptr @phase
   br label %loop
 loop:
   %i = phi i32 [0, %phase], [%i.next, %loop]
@@ -256,6 +262,7 @@ class HostKernel:
         self.registers = (ctypes.c_int32 * len(REGISTERS)).from_address(address("registers"))
         self.faults = ctypes.c_int32.from_address(address("faults"))
         self.shared = ctypes.c_void_p.from_address(address("shared"))
+        self.shared_bytes = ctypes.c_int64.from_address(address("shared_bytes"))
         signature = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, *[ctypes.c_int32] * 3)
         self.run_block = signature(self._engine.get_function_address("run_block"))
 
@@ -341,6 +348,7 @@ def _as_coroutine(module, machine):
     ended = "void" if llvm.llvm_version_info[0] >= 22 else "i1"
     header = "define ptr @thread(ptr %frame, ptr %parameters) presplitcoroutine {"
     text = re.sub(r"define .* @thread\(.*", header, str(module).replace("tail call", "call"))
+    text = host_races.watch_accesses(text)
     for marker, replacement in {
         "call void @begin(ptr %frame)": (
             f"%id = call token @llvm.coro.id.retcon(i32 {_FRAME}, i32 64, ptr %frame, "

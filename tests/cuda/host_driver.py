@@ -5,20 +5,24 @@ touched, so a stray access gives a wrong result or ends the run with a segmentat
 """
 
 import ctypes
+import gc
 import itertools
 import math
 import mmap
 import os
 import threading
+from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
 
 from cuda.bindings import driver
 
 from tests.cuda.host_code import DIVERGENT_BARRIER, MISALIGNED, HostKernel
+from tests.cuda.host_races import RACE
 
 CAPABILITY = (7, 5)
 FIRST_OWN_STREAM = 1000  # The handles of the streams that lumagrid creates start here.
+_DEFAULT_STREAM = 1
 _POISON = 0xFF
 _ALIGNMENT = 16
 _CONTEXT = 0xC0
@@ -27,6 +31,7 @@ _RELAXED = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 _FAULTS = {
     DIVERGENT_BARRIER: "threads stopped at different barriers or shuffles",
     MISALIGNED: "a kernel made a misaligned access",
+    RACE: "threads raced for a word of shared memory, with no barrier between them",
 }
 _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
@@ -58,7 +63,7 @@ class Guarded:
 class HostDriver:
     """The functions of `cuda.bindings.driver` that lumagrid calls: `_Init` is `cuInit`.
 
-    Work is done when it is queued, except on a stream between `begin_capture` and `end_capture`.
+    Work is done when it is queued, except on the streams of a `capture`.
     """
 
     def __init__(self):
@@ -68,7 +73,9 @@ class HostDriver:
         self.allocations = {}
         self.largest_allocation = self.threads_launched = 0
         self.overrun = False
+        self.version = 99_000  # Of CUDA: 1000 times the major number, and 10 times the minor.
         self._captures = {}  # For each stream that is being captured, the launches so far.
+        self._is_blocking = False  # Whether those streams wait for the default one.
         self._host_memory = []
         self._streams = itertools.count(FIRST_OWN_STREAM)
         self._thread = threading.local()
@@ -82,7 +89,9 @@ class HostDriver:
         def call(*arguments):
             os.sched_yield()  # The real bindings let other threads run during every call.
             with self._lock:
-                needs_context = not name.startswith(("cuInit", "cuDevice", "cuCtx", "cuPointer"))
+                needs_context = not name.startswith(
+                    ("cuInit", "cuDriver", "cuDevice", "cuCtx", "cuPointer")
+                )
                 assert self._depth() or not needs_context, f"{name} has no current context"
                 self.calls.append(name)
                 result = function(*arguments)
@@ -92,13 +101,18 @@ class HostDriver:
 
         return call
 
-    def begin_capture(self, stream):
-        self._captures[stream] = []
-
-    def end_capture(self, stream):
-        """A function that replays the stream's launches, with the parameters that they had."""
-        launches = self._captures.pop(stream)
-        return lambda: [launch() for launch in launches]
+    @contextmanager
+    def capture(self, *streams, blocking=False):
+        """Capture streams into one graph. It gives a function that replays their launches."""
+        launches = []
+        self._captures = dict.fromkeys(streams, launches)
+        self._is_blocking = blocking
+        gc.disable()  # Or the arrays of an earlier test could be freed into this graph.
+        try:
+            yield lambda: [launch() for launch in launches]
+        finally:
+            gc.enable()
+            self._captures, self._is_blocking = {}, False
 
     def _depth(self):
         return getattr(self._thread, "depth", 0)
@@ -115,6 +129,9 @@ class HostDriver:
         return None
 
     _Init = _MemPoolSetAttribute = _EventDestroy = _nothing
+
+    def _DriverGetVersion(self):
+        return self.version
 
     def _DeviceGetCount(self):
         return 1
@@ -220,6 +237,8 @@ class HostDriver:
         return math.nan  # Nothing here says how long a GPU would take.
 
     def _StreamWaitEvent(self, stream, event, flags):
+        if (stream in self._captures) != (event.stream in self._captures):
+            return driver.CUresult.CUDA_ERROR_STREAM_CAPTURE_ISOLATION
         self.log.append((f"wait for {event.stream}", stream))
 
     def _ModuleLoadData(self, image):
@@ -239,6 +258,8 @@ class HostDriver:
         assert max(grid[1:]) <= 65535
         assert math.prod(block) <= kernel.most_threads <= 1024
         assert shared_bytes <= _SHARED_BYTES
+        if stream == _DEFAULT_STREAM and self._is_blocking:
+            return driver.CUresult.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT
         self.log.append(("launch", stream))
         self.threads_launched += math.prod(grid + block)
         launch = partial(self._run, kernel, grid, block, shared_bytes, kernel.keep(pointers))
@@ -250,6 +271,7 @@ class HostDriver:
     def _run(self, kernel, grid, block, shared_bytes, parameters):
         shared = Guarded(shared_bytes, self.reverse)
         kernel.registers[6:9], kernel.faults.value, kernel.shared.value = block, 0, shared.address
+        kernel.shared_bytes.value = shared_bytes
         order, threads = slice(None, None, -1 if self.reverse else 1), math.prod(block)
         for position in itertools.product(*(range(extent)[order] for extent in grid)):
             kernel.registers[3:6] = position

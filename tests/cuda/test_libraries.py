@@ -12,6 +12,8 @@ from tests.closeness import assert_close
 from tests.cuda.fixtures import has_gpu
 from tests.table import OPERATORS, SUMS
 
+pytestmark = pytest.mark.cuda
+
 DELAY_CYCLES = 200_000_000  # About 0.1 s: work that ignored the stream would be done by then.
 
 
@@ -160,6 +162,36 @@ def test_a_cuda_graph_replays_after_its_plan_is_gone(torch, name):
         tensor.copy_(torch.tensor(array))
     graph.replay()
     assert_close(result.cpu().numpy(), operator(second, backend="reference"), operator.tolerance)
+
+
+def test_a_cupy_graph_works_in_place(cupy, smoothing):
+    image, expected = smoothing
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        array = cupy.asarray(image)
+        stream.begin_capture()
+        lg.bilateral_filter(array, out=array, check_values=False)
+        graph = stream.end_capture()
+        bystander = cupy.zeros_like(array)  # It would get any block that the call had borrowed.
+        graph.launch()
+        assert_close(cupy.asnumpy(array), expected, SUMS)
+        assert not bystander.any()
+
+
+def test_pytorchs_graph_takes_a_numba_array_as_a_guide_but_not_as_the_image(torch, smoothing):
+    from numba import cuda
+
+    image, expected = smoothing
+    tensor, unnamed, graph = (
+        torch.tensor(image).cuda(),
+        cuda.to_device(image),
+        torch.cuda.CUDAGraph(),
+    )
+    with torch.cuda.graph(graph):
+        with pytest.raises(RuntimeError, match="image is not on the stream"):
+            lg.box_blur(unnamed)
+        result = lg.bilateral_filter(tensor, guide=unnamed, check_values=False)
+    graph.replay()
+    assert_close(result.cpu().numpy(), expected, SUMS)
 
 
 def test_threads_on_their_own_streams(torch):

@@ -1,7 +1,9 @@
-"""Repeated calls: what they ask of the driver, and what threads and CUDA graphs may do to them."""
+"""Repeated calls: what they ask of the driver, and what threads may do to them."""
 
 import gc
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -9,7 +11,6 @@ import pytest
 
 import lumagrid as lg
 from bench.images import noise
-from kernels_cuda.device import arrays
 from kernels_cuda.runtime import driver, plans, tables
 from tests.closeness import assert_close
 from tests.cuda.fixtures import fetch, resident
@@ -103,60 +104,23 @@ def test_ever_new_settings_take_bounded_memory(host, monkeypatch):
     image, before = noise(5, 7), len(host.allocations)
     for detail in np.linspace(0.1, 0.9, 20):
         lg.local_laplacian(image, detail, backend="cuda")
+    gc.collect()  # Compiling leaves cycles behind.
     assert len(host.allocations) <= before + 4
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_a_graph_replays_a_first_call_after_all_is_forgotten(host, name):
-    """The capture also covers compiling, loading, and uploading a table."""
-    first, second = noise(9, 13), noise(9, 13, seed=1)
-    call, out = on_stream(name, first)
-    host.begin_capture(OURS)
-    try:
-        call()
-    finally:
-        replay = host.end_capture(OURS)
-    assert not fetch(out).any()
-    plans.forget_plans()
-    gc.collect()
-    inputs = [
-        *call.args,
-        *(call.keywords[key] for key in OPERATORS[name].arrays(first) if key in call.keywords),
-    ]
-    for image in (first, second):
-        for on_gpu, pixels in zip(inputs, OPERATORS[name].arrays(image).values(), strict=True):
-            arrays.copy(on_gpu.array, resident(pixels).array)
-        replay()
-        assert_close(fetch(out), *expected(name, image))
+def test_threads_that_start_together_share_one_gpu(host, monkeypatch):
+    """The first thread to make a `Gpu` gives the others time to make theirs, if they can."""
+    threads, ordinal, made = 4, 1, driver.Gpu
+    all_inside = threading.Barrier(threads)
 
+    def make_slowly(ordinal):
+        with suppress(threading.BrokenBarrierError):
+            all_inside.wait(timeout=0.5)
+        return made(ordinal)
 
-def test_a_graph_keeps_arguments_from_main_memory_and_models(host):
-    image, guide = noise(9, 13), noise(9, 13, seed=1)
-    model = lg.bgu_fit(image, guide, backend="reference")
-    smooth = lg.bilateral_filter(image, guide=guide, backend="reference")
-    wanted = lg.bgu_apply(model, smooth, backend="reference")
-    on_gpu, between, out = (resident(image, OURS) for _ in range(3))
-    host.begin_capture(OURS)
-    try:
-        lg.bilateral_filter(on_gpu, guide=guide, out=between, check_values=False)
-        lg.bgu_apply(model, between, out=out, check_values=False)
-    finally:
-        replay = host.end_capture(OURS)
-    guide[...] = 0
-    del model
-    gc.collect()
-    replay()
-    assert_close(fetch(out), wanted, PYRAMIDS)
-
-
-def test_a_call_that_must_wait_says_why_it_cannot_be_captured(host):
-    image, out = (resident(noise(9, 13), OURS) for _ in range(2))
-    host.begin_capture(OURS)
-    try:
-        with pytest.raises(RuntimeError, match="check_values=False"):
-            lg.bilateral_filter(image, out=out)
-    finally:
-        host.end_capture(OURS)
+    monkeypatch.setattr(driver, "Gpu", make_slowly)
+    with ThreadPoolExecutor(threads) as pool:
+        assert len(set(pool.map(driver.gpu, [ordinal] * threads))) == 1
 
 
 def test_threads_share_a_plan_but_not_its_addresses_or_faults(host):

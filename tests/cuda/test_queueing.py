@@ -2,8 +2,6 @@
 
 import gc
 import sys
-from contextlib import nullcontext
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,13 +9,12 @@ import pytest
 import lumagrid as lg
 from bench import gpu_timings
 from bench.images import noise
-from tests.cuda.fixtures import Foreign, resident
+from tests.cuda.fixtures import resident
 from tests.cuda.host_driver import FIRST_OWN_STREAM
+from tests.cuda.imitations import LIBRARIES, OURS, THEIRS, CupyArray, Tensor
 from tests.table import OPERATORS
 
 pytestmark = pytest.mark.cuda
-
-OURS, THEIRS = 70, 80  # Stream handles.
 
 
 def work(host):
@@ -63,49 +60,6 @@ def test_small_levels_share_their_launches(host):
     assert [what for what, _ in host.log].count("launch") == 4
 
 
-class Tensor:
-    """As much of a PyTorch tensor as lumagrid uses."""
-
-    is_cuda, requires_grad, device = True, False, SimpleNamespace(index=0)
-
-    def __init__(self, pixels):
-        self.array, self.shape = resident(pixels).array, pixels.shape
-        self.dtype = f"torch.{pixels.dtype}"
-
-    def get_device(self):
-        return 0
-
-    def data_ptr(self):
-        return self.array.address
-
-    def stride(self):
-        return [stride // self.array.dtype.itemsize for stride in self.array.strides]
-
-
-class CupyArray(Foreign):
-    device = type("Device", (nullcontext,), {"id": 0})()
-
-    def __init__(self, pixels):
-        super().__init__(resident(pixels).array)
-
-
-LIBRARIES = {
-    "torch": SimpleNamespace(
-        Tensor=Tensor,
-        uint16=np.uint16,
-        jit=SimpleNamespace(is_tracing=lambda: False),
-        empty=lambda shape, dtype, device: Tensor(np.empty(shape, dtype)),
-        autograd=SimpleNamespace(graph=SimpleNamespace(increment_version=lambda tensor: None)),
-        _C=SimpleNamespace(_cuda_getCurrentRawStream=lambda ordinal: OURS),
-    ),
-    "cupy": SimpleNamespace(
-        ndarray=CupyArray,
-        empty=lambda shape, dtype: CupyArray(np.empty(shape, dtype)),
-        cuda=SimpleNamespace(get_current_stream=lambda: SimpleNamespace(ptr=OURS)),
-    ),
-}
-
-
 @pytest.mark.parametrize(("library", "kind"), [("torch", Tensor), ("cupy", CupyArray)])
 def test_imitations_of_libraries_get_their_own_kind_on_their_stream(
     host, monkeypatch, library, kind
@@ -122,5 +76,7 @@ def test_the_timing_table_has_a_row_for_each_case(host, monkeypatch):
     monkeypatch.setattr(gpu_timings, "REPEATS", 1)
     monkeypatch.setattr(gpu_timings, "BACKLOG_BYTES", 64)
     rows = list(gpu_timings.rows(16, 24))
-    assert len(rows) == len(gpu_timings.CASES) + 4 * len(gpu_timings.BLUR_TILES)
+    twice = [case for case in gpu_timings.CASES if case.operator in gpu_timings.LIMITED]
+    assert len(rows) == len(gpu_timings.CASES) + len(twice) + 4 * len(gpu_timings.BLUR_TILES)
+    assert sum("any registers" in row for row in rows) == len(twice) > 0
     assert ("copy", 1) in host.log

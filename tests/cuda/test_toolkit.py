@@ -3,10 +3,12 @@
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pytest
+from cuda.bindings import nvjitlink
 
 import lumagrid as lg
 from kernels_cpu.jit import cache
@@ -44,6 +46,15 @@ def test_without_a_gpu_the_error_says_what_is_missing():
     message = run_python(NO_CUDA.format(""), CUDA_VISIBLE_DEVICES="")
     assert "needs an NVIDIA GPU and its driver" in message
     assert "backend='cpu'" in message
+
+
+@pytest.mark.parametrize(("behind", "is_too_old"), [(1, True), (0, False)])
+def test_the_driver_needs_the_major_version_of_the_toolkit(host, monkeypatch, behind, is_too_old):
+    major, minor = nvjitlink.version()
+    monkeypatch.setattr(host, "version", 1000 * (major - behind))
+    both = rf"up to CUDA {major - behind}\.0, .* for CUDA {major}\.{minor}: update the driver"
+    with pytest.raises(lg.BackendUnavailableError, match=both) if is_too_old else nullcontext():
+        assert lg.box_blur(np.ones((2, 2)), 1, backend="cuda").all()
 
 
 def test_without_the_extra_the_error_names_it():
