@@ -21,17 +21,7 @@ CHECK_SECONDS, TIMING_SECONDS, TRAINING_SECONDS = 280, 170, 90
 SHOWN_LINES = 40  # Of a check that fails.
 
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
-PYTEST += ["-m", "not huge"]  # Plain pytest leaves out the CUDA tests.
-# Named one by one, as other test files import packages that have nothing to do with the GPU.
-SHARED_TESTS = [
-    "tests/operators/test_oracles.py",
-    "tests/operators/test_routes.py",
-    *[f"tests/operators/{name}" for name in ("bgu", "bilateral", "blur", "laplacian", "normalize")],
-    "tests/operators/guided",
-    "tests/operators/global_smooth/test_global_smooth.py",
-    "tests/operators/global_smooth/test_fill_holes.py",
-    "tests/api/test_arguments.py",
-]
+PYTEST += ["-m", "cuda"]  # Every test that reaches the CUDA back end has this marker.
 SANITIZED_TEST = "tests/cuda/test_schedules.py::test_every_kernel[forwards]"
 SANITIZER_TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
 
@@ -42,10 +32,8 @@ def checks() -> dict[str, list[str]]:
     # The bindings probe for functions that a driver may lack, which would count as errors.
     options = ["--error-exitcode", "1", "--report-api-errors", "no"]
     return {
-        **{name: [*PYTEST, "-m", "cuda", name] for name in SHARED_TESTS},
-        "back end tests": [*PYTEST, "-m", "cuda", "tests/cuda"],
-        "training tests": [*PYTEST, "-m", "cuda", "tests/nn"],
-        "library tests": [*PYTEST, "tests/cuda/test_libraries.py"],
+        # A file that lacks one of its packages fails the step, but the others still run.
+        "tests": [*PYTEST, "-n", "auto", "--dist", "worksteal", "--continue-on-collection-errors"],
         **{
             tool: [sanitizer, "--tool", tool, *options, *PYTEST, SANITIZED_TEST]
             for tool in SANITIZER_TOOLS

@@ -18,7 +18,6 @@ from bench.gpu_arrays import resident
 from bench.images import noise
 from bench.operators import OPERATORS
 from kernels_cpu.runtime import team
-from kernels_cuda.jit import compiling
 from kernels_cuda.runtime import driver, plans
 
 SIZE = (64, 64)
@@ -71,7 +70,7 @@ def idle_driver() -> Iterator[IdleDriver]:
     """For a process of its own, as lumagrid keeps what the driver has told it."""
     idle = IdleDriver()
     driver.bindings = idle
-    with mock.patch.object(compiling.Kernel, "load", return_value=0):
+    with mock.patch.object(plans, "_load", return_value=0):
         yield idle
     plans.forget_plans()
 

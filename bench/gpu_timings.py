@@ -3,14 +3,19 @@
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import copy as shallow_copy
 from functools import partial
 from typing import Any, NamedTuple
+from unittest import mock
 
 from bench.gpu_arrays import resident
 from bench.images import photo
 from bench.operators import OPERATORS
 from kernels_cuda.device import arrays
 from kernels_cuda.operators import blur
+from kernels_cuda.operators.bilateral import slice as bilateral_slice
+from kernels_cuda.operators.laplacian import up
 from kernels_cuda.runtime import driver, plans
 
 SIZES = ((1536, 2560), (4320, 7680))
@@ -41,12 +46,18 @@ CASES = (
     Case("guided", 3, "uint8"),
     Case("global", 1, "float32"),
     Case("fill", 1, "float32"),
+    Case("color", 3, "float32"),
+    Case("guided", 3, "float32"),
+    Case("global", 3, "float32"),
     Case("laplacian", 3, "uint16", 5),
     Case("tone-map", 3, "float32"),
     Case("bgu-spec", 3, "float32", 1.6),
     Case("normalize", 3, "uint8", 1.25),
     Case("normalize", 3, "float32", 1.25),
 )
+# These kernels give up registers so that two blocks are resident. Only a GPU can say whether that
+# pays, so their operators are timed again without the limit.
+LIMITED = {"bilateral": (bilateral_slice, "_slice"), "laplacian": (up, "recolour")}
 HEADER = (
     "| Operator | Pixels | Device, ms | Copy, ms | Copies | Goal at 8K | Whole call, ms |\n"
     "|---|---|---|---|---|---|---|"
@@ -104,6 +115,9 @@ def rows(height: int, width: int) -> Iterator[str]:
 def _rows(clock: Clock, height: int, width: int) -> Iterator[str]:
     for case in CASES:
         yield _operator_row(clock, case, height, width)
+        if case.operator in LIMITED:
+            with _without_limit(*LIMITED[case.operator]):
+                yield _operator_row(clock, case, height, width, ", any registers")
     image = resident(photo(height, width, 1, "uint16")[None]).array
     out = arrays.empty(image.stream, image.shape, image.dtype)
     copy = clock.copy(2 * image.nbytes)
@@ -118,7 +132,17 @@ def _rows(clock: Clock, height: int, width: int) -> Iterator[str]:
             )
 
 
-def _operator_row(clock: Clock, case: Case, height: int, width: int) -> str:
+@contextmanager
+def _without_limit(module: Any, name: str) -> Iterator[None]:
+    twin = shallow_copy(getattr(module, name))
+    twin.name, twin.resident = f"{twin.name}.unlimited", 0  # The name keeps it apart in the cache.
+    with mock.patch.object(module, name, twin):
+        plans.forget_plans()
+        yield
+    plans.forget_plans()
+
+
+def _operator_row(clock: Clock, case: Case, height: int, width: int, form: str = "") -> str:
     operator, image = OPERATORS[case.operator], photo(height, width, case.channels, case.dtype)
     expected = operator.bind(image, backend="cuda")()
     call = operator.bind(image, wrap=resident, out=resident(expected))
@@ -126,7 +150,7 @@ def _operator_row(clock: Clock, case: Case, height: int, width: int) -> str:
     device = clock.on_device(partial(call, check_values=False) if checks else call)
     copy = clock.copy(image.nbytes + expected.nbytes)
     pixels = f"{case.channels} × {case.dtype}"
-    return _row(case.operator, pixels, device, copy, case.goal, clock.on_the_wall(call))
+    return _row(case.operator + form, pixels, device, copy, case.goal, clock.on_the_wall(call))
 
 
 def _row(

@@ -48,7 +48,8 @@ def test_black_stays_black(backend):
     scene[20:40] = 0
     picture = lg.tone_map(scene, backend=backend)
     assert not picture[20:40].any()
-    assert (np.diff(picture[5]) >= 0).all()
+    rounding = 1e-5 if backend == "cuda" else 0  # A GPU's logarithms and powers are approximate.
+    assert (np.diff(picture[5]) >= -rounding).all()
     assert np.abs(picture[19] - picture[5]).max() < 0.03
 
 
