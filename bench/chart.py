@@ -15,7 +15,7 @@ _TITLES = {
 }
 _SIDES = {"lumagrid": "#d9480f", "Halide": "#adb5bd"}
 _WIDTH, _TOP, _ROW, _BAR = 760, 48, 52, 19  # In pixels, as are the next.
-_BARS_START, _LONGEST_BAR, _MARGIN = 240, 400, 16
+_BARS_START, _LONGEST_BAR, _MARGIN = 260, 400, 16
 
 
 def _text(x: float, y: float, words: str, attributes: str = "") -> str:

@@ -1,4 +1,4 @@
-"""The manual as a site with search: `sphinx-build -qW -c docs . build/site`.
+"""The manual as a site with search: `sphinx-build -qWE -c docs . build/site`.
 
 Its source is the whole repository, so the links that work there work in the site too.
 """
@@ -19,7 +19,9 @@ exclude_patterns = [".*", "build"]  # So that Sphinx does not search through the
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 myst_heading_anchors = 3
 default_role = "code"
+smartquotes_action = "D"  # Only dashes, so that quoted options can be copied.
 autodoc_typehints = "none"  # The docstrings give the types in plainer words.
+autodoc_inherit_docstrings = False
 napoleon_use_ivar = True
 
 html_theme = "furo"

@@ -37,7 +37,7 @@ _PANELS: dict[str, Callable[[dict[str, Any]], Panels]] = {
         "bilateral_filter": _closer(v["by_brightness"]),
         "color_bilateral": _closer(v["clean"]),
     },
-    "enhance": lambda v: {"Photograph": v["photo"], "crisp": v["crisp"], "soft": v["soft"]},
+    "enhance": lambda v: {"Photograph": v["photo"], "More detail": v["crisp"], "Less": v["soft"]},
     "adjust": lambda v: {
         "Backlit": v["backlit"],
         "Shadows and highlights": v["opened"],
@@ -111,13 +111,13 @@ def _front() -> list[Panels]:
     noisy = convert(np.random.default_rng(0).normal(coffee, 0.08).clip(0, 1), "uint8")
     before = {
         "Backlit": _square(readme["photo"].pixels, 0, 140),
-        "HDR, at one exposure": _square(exposed, 70, 390),
+        "HDR, at one exposure": _square(exposed, 110, 390),
         "Noise added, enlarged": _square(_closer(noisy), 0, 100),
         "2% of a depth map": _square(_disparity(_dots(depth["points"])), 60, 320),
     }
     after = {
         "adjust": _square(readme["bright"], 0, 140),
-        "tone_map": _square(lg.tone_map(room), 70, 390),
+        "tone_map": _square(lg.tone_map(room), 110, 390),
         "denoise": _square(_closer(lg.denoise(noisy)), 0, 100),
         "fill_holes, guided by a photo": _square(_disparity(depth["dense"]), 60, 320),
     }

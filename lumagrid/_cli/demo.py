@@ -78,7 +78,7 @@ def _acts(photo: np.ndarray) -> Iterator[_Act]:
     light = (photo / np.float32(255)) ** 2.2 * 2**stops
     harsh = _Before("lit 64 times as brightly above as below", as_type(light ** (1 / 2.2), "uint8"))
     yield _Act(harsh, "that light compressed for a screen", partial(lg.tone_map, light))
-    yield _Act(plain, "more detail, without halos", partial(lg.local_laplacian, photo))
+    yield _Act(plain, "more detail, without halos", partial(lg.local_laplacian, photo, 0.5))
 
     noisy = _Before("with noise added", _with_noise(photo))
     yield _Act(noisy, "the noise measured and removed", partial(lg.denoise, noisy.pixels))
