@@ -1,7 +1,7 @@
 """The denoiser, a tile at a time.
 
 A tile is read with its halo, and each of its planes goes through all three passes of `shrink`
-while it is in cache. In a volume, a tile goes through a slab of slices, of which a ring holds one
+in scratch memory. In a volume, a tile goes through a slab of slices, of which a ring holds one
 window. So scratch memory does not depend on the size of the image.
 """
 
@@ -36,7 +36,7 @@ from refimpl.denoise import (
 )
 from refimpl.noise import BLOCK, TERMS, mixing
 
-_ROWS, _STRIP = 144, 192  # Larger tiles would waste less on halos, but leave the second cache.
+_ROWS, _STRIP = 180, 384  # Large enough that the halo adds little, and the rings stay in cache.
 _SLAB = 24  # Slices. Each slab repeats three windows of the one before.
 _PIXELS_PER_SAMPLE = 5  # One pixel of one plane costs as much as this many of a plain filter's.
 
