@@ -49,6 +49,7 @@ CASES = (
     Case("color", 3, "float32"),
     Case("guided", 3, "float32"),
     Case("global", 3, "float32"),
+    Case("denoise", 3, "uint8"),
     Case("laplacian", 3, "uint16", 5),
     Case("tone-map", 3, "float32"),
     Case("bgu-spec", 3, "float32", 1.6),

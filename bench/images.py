@@ -48,6 +48,28 @@ def noise(
     return convert(np.random.default_rng(seed).random((height, width, channels)), dtype)
 
 
+def with_white_noise(clean: np.ndarray, deviation: float, seed: int = 0) -> np.ndarray:
+    """For uint8 pixels, and in their levels."""
+    noisy = np.random.default_rng(seed).normal(clean, deviation)
+    return convert(np.clip(noisy / 255, 0, 1), "uint8")
+
+
+def with_camera_noise(clean: np.ndarray, photons: float = 300) -> np.ndarray:
+    """uint8 pixels as a Bayer sensor that counts this many photons at white saves them as JPEG."""
+    counts = photons * (np.atleast_3d(clean) / 255) ** 2.2
+    y, x = np.ogrid[: clean.shape[0] + 2, : clean.shape[1] + 2]
+    sites = (y % 2 + x % 2)[..., None] == ([0, 1, 2] if counts.shape[2] == 3 else [1])
+    # Each site measures one colour, and the others are interpolated from its neighbours.
+    errors = sites * np.random.default_rng(0).normal(size=sites.shape)
+    spread = np.stack([errors, sites])
+    for _ in range(2):
+        spread = (spread[:, :-2] + 2 * spread[:, 1:-1] + spread[:, 2:]).swapaxes(1, 2)
+    grain = np.where(sites[1:-1, 1:-1], errors[1:-1, 1:-1], spread[0] / spread[1])
+    light = np.clip((counts + grain * np.sqrt(counts + 1)) / photons, 0, 1)
+    pixels = convert(light ** (1 / 2.2), "uint8").reshape(clean.shape)
+    return iio.imread(iio.imwrite("<bytes>", pixels, extension=".jpg", quality=95))
+
+
 def _spaced(image: np.ndarray) -> np.ndarray:
     spread = np.zeros([2 * extent + 1 for extent in image.shape], image.dtype)
     view = spread[(slice(1, None, 2),) * image.ndim]

@@ -105,6 +105,7 @@ JOBS: dict[str, Callable[[np.ndarray, bool], object]] = {
     "bgu_upsample": _bgu_upsample,
     "bilateral_filter": _bilateral_filter,
     "nn": _nn,
+    "denoise": lambda image, _: lg.denoise(image),
     "box_blur": _box_blur,
     "joint_upsample": _joint_upsample,
     "guided_filter": lambda image, _: lg.guided_filter(image),

@@ -85,7 +85,8 @@ def find_noise(planes: np.ndarray, profile: np.ndarray) -> np.ndarray:
     pilot = _inner(planes, REACH) - average_blocks(terms / (1 + _eighth_power(ratios)), blotches, 1)
 
     ratios = transform(pilot, 1) * _inner(factors, REACH) * per_noise / THRESHOLDS[WIENER]
-    return average_blocks(_inner(terms, REACH) / (1 + ratios**2), _inner(blotches, REACH), 1)
+    noise = average_blocks(_inner(terms, REACH) / (1 + ratios**2), _inner(blotches, REACH), 1)
+    return np.where(np.isfinite(noise), noise, 0)  # So that a wild value spoils no neighbour.
 
 
 def transform(planes: np.ndarray, step: int, count: int = BLOCK) -> np.ndarray:

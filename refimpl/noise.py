@@ -1,8 +1,8 @@
 """Measuring noise: by plane, by frequency and by brightness. All back ends share this step.
 
-The quietest patches of a picture hold little but noise, as in Ponomarenko and others (2007). A
-*plane* is a mix of a few slices' colours: brightness or an opponent colour, at one frequency along
-the depth. A *block* is 4×4 pixels, a *patch* 2×2 blocks, and a *region* 2×2 patches.
+The quietest patches of a picture hold little but noise. A *plane* is a mix of a few slices'
+colours: luma or an opponent colour (chroma), at one frequency along the depth. A *block* is 4×4
+pixels, whose cosine transform has 16 *terms*. A *patch* is 2×2 blocks, and a *region* 2×2 patches.
 """
 
 from functools import cache
@@ -11,25 +11,27 @@ from typing import NamedTuple
 import numpy as np
 
 BLOCK, REGION = 4, 16
-TERMS = BLOCK * BLOCK  # Of a block's cosine transform. The first is its mean, times 4.
+TERMS = BLOCK * BLOCK  # The first is the block's mean, times 4.
 KNOTS = 8  # The brightnesses at which the noise is measured.
 
 _FREQUENCY = np.add.outer(range(BLOCK), range(BLOCK)).ravel()  # Of each term, from 0 to 6.
 _LOW, _HIGH = _FREQUENCY == 1, _FREQUENCY > 3
-_QUIETEST, _AS_QUIET = 0.04, 1.5  # A share of the patches, and how much more energy still counts.
-# Noise seldom repeats a value. These are shares of the pixels that equal their neighbour.
-_FLAT, _DRAWN = 0.75, 0.35
+_TINY = np.finfo(float).tiny
+_QUIETEST, _AS_QUIET = 0.04, 1.6  # A share of the patches, and how much more energy still counts.
+# Noise seldom repeats a value. A patch is flat if this share of its pixels equal their neighbours.
+_FLAT = 0.75
+_LIVELIEST, _DRAWN = 0.3, 0.3  # In a drawing, even this share of the patches repeats this much.
 _CLIPPING_PENALTY = 16  # Clipping half the noise leaves 1/3 of its variance, and 1/4 repeats.
+_FEW = 8  # The quietest patches of each brightness, whose evenness is measured.
+_EVENNESS = (0.5, 0.75)  # Of print and of noise: the median distance from the median, by the mean.
 # The remaining figures are ratios of variances. Noise levels off from the low terms to the coarse
-# ones, and texture keeps rising: up to the first rise it is all noise, from the second none.
+# ones, and texture keeps rising: up to the first rise it is all noise, and from the second none.
 _RISES, _RISE_OF_CHROMA = (1.4, 2.0), 3.0
 _LUMA_PER_CHROMA = 2.5  # In the blotches that a Bayer sensor leaves.
 _NOISE_IN_HIGH = 0.8  # How much of a texture's highest terms is taken for noise.
-_STAINS = (
-    1.7  # Coloured blotches are uglier than softened colours, so their variance is overstated.
-)
+_STAINS = 1.7  # Coloured blotches are uglier than softened colours, so they are overstated.
+_SAME_SPECTRUM = 1.2  # How far bands may disagree about a change in the noise.
 _NEGLIGIBLE = 1e-4
-_SAME_SPECTRUM = 1.3  # How far bands may disagree about a change in the noise.
 
 
 class Noise(NamedTuple):
@@ -58,25 +60,28 @@ def measure(samples: np.ndarray) -> Noise:
     If none can be seen, the level is 0 and the rest describes white noise.
     """
     _, slices, _, _, colours = samples.shape
+    patches = _patches(samples)
+    repeats = np.mean(patches[..., 0::2] == patches[..., 1::2], axis=-1)
     with np.errstate(all="ignore"):
-        energies, means, repeats = _energies(samples)
-    totals, flatness = energies.sum((-2, -1)), repeats.min(axis=-1)
-    varied = np.isfinite(totals) & (totals > 0)
-    usable = varied & (flatness < _FLAT)
-    whole = usable.all(axis=1)
-    if not whole.any() or np.average(flatness[varied], weights=totals[varied] ** 0.5) > _DRAWN:
+        patches = mixing(slices, colours) @ patches.astype(np.float64)
+        energies, means = _energies(patches)
+    flatness = np.where(np.isfinite(energies).all((-2, -1)), repeats.min(axis=-1), 1)
+    if _is_drawn(flatness):
         return Noise(0.0, np.ones((slices * colours, TERMS)), np.arange(KNOTS), np.ones(KNOTS))
-    penalties = 1 + _CLIPPING_PENALTY * repeats.mean(axis=-1)
-    quiet = _quiet(energies[usable], penalties[usable])
-    regions = energies[whole].mean(axis=1)
-    coarse = means[whole].reshape(-1, slices * colours, TERMS) @ mixing(BLOCK, BLOCK).T
-    regions[..., 0] = np.mean(coarse[..., _FREQUENCY > 1] ** 2, axis=-1)  # Without smooth shading.
-    spectrum = _without_texture(quiet, _quiet(regions, penalties[whole].mean(axis=1)), colours)
 
-    brightness = means[:, 0].mean((2, 4)).reshape(usable.shape)[usable]
+    usable, penalties = flatness < _FLAT, 1 + _CLIPPING_PENALTY * repeats.mean(axis=-1)
+    whole = usable.all(axis=1)
+    regions, coarse = energies[whole].mean(axis=1), means[whole] @ mixing(BLOCK, BLOCK).T
+    regions[..., 0] = np.mean(coarse[..., _FREQUENCY > 1] ** 2, axis=-1)  # Without smooth shading.
+    region = _quiet(regions, penalties[whole].mean(axis=1))
+    luma, energies, penalties = patches[:, :, 0][usable], energies[usable], penalties[usable]
+
+    brightness, quiet = BLOCK * luma.mean(axis=-1), _quiet(energies, penalties)
     ranks = np.linspace(0, len(brightness) - 1, -(-len(brightness) // KNOTS) * KNOTS).astype(int)
     groups = np.argsort(brightness, kind="stable")[ranks].reshape(KNOTS, -1)
-    curve = _curve(_quiet(energies[usable][groups], 1), quiet)
+    few = np.take_along_axis(groups, np.argsort(energies.sum((1, 2))[groups])[:, :_FEW], axis=1)
+    spectrum = _without_texture(quiet, region, _evenness(luma[few]), colours)
+    curve = _curve(_quiet(energies[groups], 1), quiet)
     variance, middle = spectrum.mean(), np.median(curve)
     spectrum[np.arange(len(spectrum)) % colours > 0, 0] *= _STAINS
     level = float(np.sqrt(variance * middle))
@@ -84,27 +89,38 @@ def measure(samples: np.ndarray) -> Noise:
     return Noise(level=level, spectrum=spectrum / variance, knots=knots, curve=curve / middle)
 
 
-def _energies(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each patch's mean squared terms, its blocks' first terms, and its shares of repeated values.
-
-    They are (regions, 4, planes, TERMS), (regions, planes, 2, 2, 2, 2) and, before the mixing,
-    (regions, 4, planes). The first energy is the variance of the blocks' first terms: it stands
-    for the coarse frequencies, which no block holds.
-    """
+def _patches(samples: np.ndarray) -> np.ndarray:
+    """As (regions, 4 patches, slices × colours, 4 blocks × 16 pixels)."""
     windows, slices, height, width, colours = samples.shape
-    rows, columns, planes = height // REGION, width // REGION, slices * colours
+    rows, columns = height // REGION, width // REGION
     pixels = samples[:, :, : rows * REGION, : columns * REGION].reshape(
         windows, slices, rows, 2, 2, BLOCK, columns, 2, 2, BLOCK, colours
     )
-    patches = pixels.transpose(0, 2, 6, 3, 7, 1, 10, 4, 8, 5, 9).reshape(-1, 4, planes, 4 * TERMS)
-    repeats = np.mean(patches[..., 0::2] == patches[..., 1::2], axis=-1)
-    mixed = mixing(slices, colours) @ patches.astype(np.float64)
-    terms = mixed.reshape(-1, 16 * planes, TERMS) @ mixing(BLOCK, BLOCK).T
+    patches = pixels.transpose(0, 2, 6, 3, 7, 1, 10, 4, 8, 5, 9)
+    return patches.reshape(-1, 4, slices * colours, 4 * TERMS)
+
+
+def _energies(patches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each term's variance in a patch (regions, 4, planes, TERMS), and the first terms themselves.
+
+    A variance leaves out a slope, which is the same in every block. That of the first terms stands
+    for the *coarse* frequencies, which no block holds.
+    """
+    planes = patches.shape[2]
+    terms = patches.reshape(-1, 16 * planes, TERMS) @ mixing(BLOCK, BLOCK).T
     terms = terms.reshape(-1, 4, planes, 4, TERMS)
-    energies = np.einsum("...bt,...bt->...t", terms, terms) / 4
-    energies[..., 0] = terms[..., 0].var(axis=-1, ddof=1)
+    centred = (np.eye(4) - 1 / 4) @ terms
+    energies = np.einsum("...bt,...bt->...t", centred, centred) / 3
     means = terms[..., 0].reshape(-1, 2, 2, planes, 2, 2).transpose(0, 3, 1, 4, 2, 5)
-    return energies, means, repeats
+    return energies, means.reshape(-1, planes, TERMS)
+
+
+def _is_drawn(flatness: np.ndarray) -> bool:
+    """Whether flat patches lie all among the others, or few of those lack repeated values."""
+    flat = np.count_nonzero(flatness >= _FLAT, axis=1)
+    if np.count_nonzero(flat == 0) <= np.count_nonzero(flat % 4):
+        return True
+    return bool(np.quantile(flatness[flatness < 1], _LIVELIEST) > _DRAWN)
 
 
 def _quiet(energies: np.ndarray, penalties: np.ndarray | float) -> np.ndarray:
@@ -115,10 +131,19 @@ def _quiet(energies: np.ndarray, penalties: np.ndarray | float) -> np.ndarray:
     return np.asarray(np.einsum("...p,...pkt->...kt", shares, energies))
 
 
-def _without_texture(quiet: np.ndarray, region: np.ndarray, colours: int) -> np.ndarray:
-    """In a picture with no flat place, even the quiet patches hold texture, mostly in brightness.
+def _evenness(patches: np.ndarray) -> float:
+    """From 1 for noise, which moves every pixel, to nearly 0 for print, which moves a few."""
+    distances = np.abs(patches - np.median(patches, axis=-1, keepdims=True))
+    ratios = np.median(distances, axis=-1).mean(axis=1) / (distances.mean((1, 2)) + _TINY)
+    return float(np.interp(np.median(ratios), _EVENNESS, (0.02, 1)))
 
-    Its noise is then judged by that of the colours, or by its own highest frequencies.
+
+def _without_texture(
+    quiet: np.ndarray, region: np.ndarray, even: float, colours: int
+) -> np.ndarray:
+    """In a picture with no flat place, even the quiet patches hold texture, mostly in the luma.
+
+    Its noise is then judged by that of the chroma, or by its own highest frequencies.
     """
     is_luma = np.arange(len(quiet)) % colours == 0
     low, high = quiet[:, _LOW].mean(axis=1), quiet[:, _HIGH].mean(axis=1)
@@ -126,12 +151,12 @@ def _without_texture(quiet: np.ndarray, region: np.ndarray, colours: int) -> np.
     if low[~is_luma].sum() > _NEGLIGIBLE * modest:
         white, blotchy = high[~is_luma].mean(), (low - high)[~is_luma].mean()
         modest = max(modest / colours, white + _LUMA_PER_CHROMA * max(blotchy, 0))
-    rise = region[:, 0] / np.maximum(region[:, _LOW].mean(axis=1), np.finfo(float).tiny)
+    rise = region[:, 0] / (region[:, _LOW].mean(axis=1) + _TINY)
     doubt = (is_luma * np.interp(rise, _RISES, (0, 1)))[:, None]
-    spectrum = quiet ** (1 - doubt) * np.minimum(quiet, modest) ** doubt
+    spectrum = quiet ** (1 - doubt) * np.minimum(quiet, modest * even**2) ** doubt
     most = np.where(is_luma, _RISES[0], _RISE_OF_CHROMA) * spectrum[:, _LOW].mean(axis=1)
     spectrum[:, 0] = np.minimum(spectrum[:, 0], most)
-    return np.asarray(spectrum)
+    return np.asarray(spectrum + _TINY)
 
 
 def _curve(groups: np.ndarray, quiet: np.ndarray) -> np.ndarray:
@@ -140,13 +165,11 @@ def _curve(groups: np.ndarray, quiet: np.ndarray) -> np.ndarray:
     More noise raises all bands alike and texture does not, so a rise counts as far as they agree.
     """
     bands = np.zeros((3, *quiet.shape))
-    bands[0, 0], bands[1, 0], bands[2, 1:] = _FREQUENCY <= 1, _FREQUENCY > 2, _FREQUENCY <= 2
-    usual = np.einsum("bkt,kt->b", bands, quiet)
-    seen = (
-        usual > _NEGLIGIBLE * usual.max()
-    )  # A grey picture has no colour to go by, even if it is RGB.
+    bands[0, 0], bands[1, 0], bands[2, 1:] = _FREQUENCY == 2, _HIGH, _FREQUENCY <= 2
+    usual = np.einsum("bkt,kt->b", bands, quiet) + _TINY
+    seen = usual > _NEGLIGIBLE * usual.max()  # A grey picture has no chroma, even if it is RGB.
     ratios = np.einsum("bkt,gkt->gb", bands[seen], groups) / usual[seen]
     least, most = ratios.min(axis=1), ratios.max(axis=1)
-    agreed = least * np.minimum(1, _SAME_SPECTRUM * least / np.maximum(most, 1))
+    agreed = least * np.minimum(1, _SAME_SPECTRUM * least / np.maximum(most, 1)) ** 2
     curve = np.pad(np.maximum(agreed, np.clip(ratios.mean(axis=1), 0.01, 1)), 1, "edge")
     return np.asarray(np.median([curve[:-2], curve[1:-1], curve[2:]], axis=0))

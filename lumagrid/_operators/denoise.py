@@ -83,7 +83,7 @@ def denoise(
     >>> import numpy as np, lumagrid as lg
     >>> noisy = np.random.default_rng(0).normal(1000, 20, (64, 64))
     >>> round(float(noisy.std())), round(float(lg.denoise(noisy).std()))
-    (20, 2)
+    (20, 1)
     """
     strength = _checks.number("strength", strength, 0, MAX_STRENGTH)
     survey = Survey(image, bool(volume), channel_axis, backend)
@@ -133,7 +133,8 @@ def estimate_noise(
     survey = Survey(image, bool(volume), channel_axis, backend)
     if check_values:
         survey.require_finite()
-    profiles = np.asarray(survey.profiles(1, _levels(None, survey.batch)), float)
+    profiles = survey.profiles(1, _levels(None, survey.batch))
+    profiles = (profiles.compute() if is_lazy(profiles) else profiles).astype(float)
     levels = profiles[..., STARTS, RAMPS, 0].reshape(survey.batch)
     return levels if survey.batch else float(levels)
 

@@ -55,8 +55,12 @@ class Survey:
 
     def require_finite(self) -> None:
         if self._array.dtype.kind == "f" and 0 not in self.batch:
-            array = self._array if is_lazy(self._array) else self._place.to_host(self._array)
-            if not np.maximum(-array.min(), array.max()) <= np.finfo(np.float32).max:
+            if is_lazy(self._array):
+                largest = abs(self._array).max().compute()
+            else:
+                array = self._place.to_host(self._array)
+                largest = np.maximum(-array.min(), array.max())
+            if not largest <= np.finfo(np.float32).max:
                 raise ValueError(
                     "image holds NaN, infinity, or values too large for float32: replace them, "
                     "or pass check_values=False to measure the rest"
@@ -93,8 +97,9 @@ def _spread(array: Any, axis: int, length: int, most: int) -> Any:
         return array
     chosen, whole = slice(step // 2, None, step), (slice(None),) * axis
     if isinstance(array, np.ndarray) or is_lazy(array):
-        return array[(*whole, np.arange(runs * length).reshape(runs, length)[chosen].ravel())]
-    # An array on a GPU takes slices, but no lists.
+        parts = [array[(*whole, slice(i * length, (i + 1) * length))] for i in range(runs)[chosen]]
+        return (load("dask.array") if is_lazy(array) else np).concatenate(parts, axis)
+    # Arrays on a GPU cannot be joined, but reshaping one copies it where it must.
     array = array[(*whole, slice(runs * length))]
     array = array.reshape((math.prod(before), runs, length, math.prod(after)))[:, chosen]
     return array.reshape((*before, array.shape[1] * length, *after))

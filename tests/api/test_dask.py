@@ -28,6 +28,7 @@ NAMES = [
     "color-joint",
     "color-bins",
     "guided-joint",
+    "denoise",
     "laplacian-paris",
     "upsample",
     "upsample-holes",

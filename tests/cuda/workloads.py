@@ -77,6 +77,7 @@ WORKLOADS = [
     partial(compare, "global", noise(35, 43)),
     partial(compare, "fill", noise(35, 43)),
     partial(compare, "upsample-holes", noise(19, 43)),
+    partial(compare, "denoise", noise(35, 43)),
     partial(compare, "laplacian", noise(517, 530, 3, "uint16")),
     partial(compare, "adjust", noise(19, 44, 3, "uint8")),
     partial(compare, "tone-map", noisy_night(39, 43)),

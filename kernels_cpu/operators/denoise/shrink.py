@@ -5,10 +5,11 @@ along itself once, into a ring of four rows. Down that ring the transform is fin
 undone, and summed in a second ring, each of whose rows is undone along itself once it is complete.
 """
 
+import math
 from typing import NamedTuple
 
 from kernels_cpu.jit.compiling import inline
-from kernels_cpu.simd import LANES, Floats, Vector, load, store
+from kernels_cpu.simd import LANES, Floats, Vector, absolute, load, store, where_less
 from refimpl.denoise import COARSE, PILOT, REACH, THRESHOLDS, WIENER
 from refimpl.noise import BLOCK, TERMS, cosines
 
@@ -137,4 +138,6 @@ def _back_along_row(work: Pass, kind: int, sums: Floats, top: int, blocks: int, 
         # A pixel is the first column of its own block, the second of the one before, and so on.
         a, b, c, d = _four(sums + x, work.pitch - step)
         noise = ((a + b) + (c + d)) * (1 / TERMS)
+        if kind == WIENER:  # So that a wild value spoils no neighbour.
+            noise = where_less(absolute(noise), math.inf, noise, 0)
         store(work.out + top + x, load(work.source + top + x) - noise if kind == PILOT else noise)

@@ -12,8 +12,8 @@ import numpy as np
 from kernels_cuda.device import copying
 from kernels_cuda.device.arrays import DeviceArray
 from kernels_cuda.device.borders import REFLECT, extend
-from kernels_cuda.device.common import HALF, ONE, ZERO, clamp_unit
-from kernels_cuda.device.intrinsics import divide, reciprocal, registers, shared_floats
+from kernels_cuda.device.common import FINITE, HALF, ONE, ZERO, clamp_unit
+from kernels_cuda.device.intrinsics import divide, magnitude, reciprocal, registers, shared_floats
 from kernels_cuda.device.pixels import Image, check, describe, load, load_colour, locate, store
 from kernels_cuda.jit.compiling import (
     Block,
@@ -204,8 +204,10 @@ def _shrink(first: Block, job: _Job, kind: int) -> None:
             noise += own[k * _THREADS - k // BLOCK * _ACROSS - k % BLOCK] * float32(1 / TERMS)
         if kind == PILOT:
             _at(job, job.pilot, index, y, x)[0] = _at(job, job.mixed, index, y, x)[0] - noise
-        else:
-            _at(job, job.blotches if kind == COARSE else job.noise, index, y, x)[0] = noise
+        elif kind == COARSE:
+            _at(job, job.blotches, index, y, x)[0] = noise
+        else:  # A wild value must spoil no neighbour.
+            _at(job, job.noise, index, y, x)[0] = noise if magnitude(noise) <= FINITE else ZERO
 
 
 @kernel(32, 8)
