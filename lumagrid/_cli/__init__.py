@@ -48,7 +48,9 @@ class _OnDemand(UserDict):
     commands=_OnDemand(_COMMANDS),
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
     epilog=messages.examples(
-        "adjust backlit.jpg -o bright.jpg --shadows 0.6", "denoise night/ -o clean/", "blur --help"
+        "adjust backlit.jpg -o bright.jpg --shadows 0.6",
+        "denoise night/ -o clean/ --auto",
+        "blur --help",
     ),
 )
 @click.version_option(lg.__version__, prog_name="lumagrid")

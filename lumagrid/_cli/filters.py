@@ -1,9 +1,11 @@
 """The commands that turn image files into image files."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 import lumagrid as lg
 from lumagrid._cli.messages import examples, say
@@ -79,8 +81,15 @@ def smooth(guide: Path | None, guide_range: Any, **options: Any) -> Edit:
 
 
 @click.command(
-    epilog=examples("denoise night.jpg -o clean.jpg --sigma-spatial 2 --sigma-color 0.06")
+    epilog=examples(
+        "denoise night.jpg -o clean.jpg --auto",
+        "denoise cells.tif -o clean.tif --auto --volume --strength 1.3",
+        "denoise night.jpg -o clean.jpg --sigma-spatial 2 --sigma-color 0.06",
+    )
 )
+@click.option("--auto", is_flag=True, help="Measure the noise and remove just that. Recommended.")
+@click.option("--strength", default=1.0, help="With --auto: 0.7 leaves grain, 1.5 smooths more.")
+@click.option("--volume", is_flag=True, help="With --auto: use the neighbouring slices of a stack.")
 @edits_files(
     lg.color_bilateral,
     sigma_spatial="How far to smooth, in pixels.",
@@ -91,8 +100,27 @@ def smooth(guide: Path | None, guide_range: Any, **options: Any) -> Edit:
     value_range=_VALUE_RANGE,
     guide_range=_GUIDE_RANGE,
 )
-def denoise(guide: Path | None, guide_range: Any, weights: Path | None, **options: Any) -> Edit:
-    """Remove noise but keep the edges between colours (bilateral filter)."""
+def denoise(auto: bool, strength: float, volume: bool, **options: Any) -> Edit:
+    """Remove noise. Use --auto, which needs no other option.
+
+    Without it, this is a bilateral filter that keeps the edges between colours. Its sigmas must
+    suit the noise, or it makes a picture worse.
+    """
+    for name in options.keys() - {"backend"} if auto else ("strength", "volume"):
+        if click.get_current_context().get_parameter_source(name) != ParameterSource.DEFAULT:
+            problem = "cannot be used with" if auto else "needs"
+            raise click.UsageError(f"--{name.replace('_', '-')} {problem} --auto")
+    if not auto:
+        return _bilateral(**options)
+    options = {"strength": strength, "backend": options["backend"]}
+    check_options(lg.denoise, options)
+    edit_for = partial(edits.denoise_automatically, **options)
+    return edit_for()._replace(
+        changes_nothing=not strength, for_volumes=edit_for if volume else None
+    )
+
+
+def _bilateral(guide: Path | None, guide_range: Any, weights: Path | None, **options: Any) -> Edit:
     check_options(lg.color_bilateral, options)
     mask = edits.weights_from(lg.read(weights)) if weights else None
     return edits.denoise(mask, **options, **_guide_options(guide, guide_range))

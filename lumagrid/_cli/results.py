@@ -12,7 +12,7 @@ from lumagrid._cli.batch import for_each_picture
 from lumagrid._cli.messages import about, say
 from lumagrid._cli.options import Decorator, image_files, options_of
 from lumagrid._cli.plan import Job, find_images, plan_jobs, require_absent
-from lumagrid._editing import layers, light, showing
+from lumagrid._editing import layers, light, showing, volumes
 from lumagrid._editing.layers import Edit
 from lumagrid._files import reading, writing
 from lumagrid._files.formats import Format, format_named, format_of, has_image_suffix
@@ -92,7 +92,10 @@ def _finish(
         say("warning", f"{job.source}: its further bands were left as they are")
     left = showing.preview(before) if job.comparison else None  # Edits may reuse the pixels.
     with about(job.source):
-        after = layers.apply(edit, before, kind)
+        if edit.for_volumes:
+            after = volumes.apply(edit.for_volumes, before, kind)
+        else:
+            after = layers.apply(edit, before, kind)
     read_ahead()
     stored = _encoded_for(job.result, kind, after)
     quality = quality if kind.takes_quality else None

@@ -117,6 +117,17 @@ def denoise(mask: np.ndarray | None, **options: Any) -> Edit:
     return filtering(weighted, **options)
 
 
+def denoise_automatically(depth: int = 1, **options: Any) -> Edit:
+    def visible(values: np.ndarray, weights: Any, value_range: None) -> np.ndarray:
+        if weights is not None and weights.any():  # A flat colour is not measured as noise.
+            shown = values[weights[..., 0] > 0]
+            values = np.where(weights > 0, values, np.median(shown, axis=0).astype(values.dtype))
+        slices = values.reshape(depth, -1, *values.shape[1:])
+        return lg.denoise(slices, volume=depth > 1, **options).reshape(values.shape)
+
+    return filtering(visible, value_range=None)
+
+
 def fill(mask: np.ndarray | None, guide: np.ndarray, **options: Any) -> Edit:
     """The values are measurements, so no curve is applied to them."""
 

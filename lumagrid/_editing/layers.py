@@ -40,6 +40,7 @@ class Edit(NamedTuple):
     keeps_gaps: bool = True  # Whether no-data pixels are marked again in the result.
     ends_linear_light: bool = False  # Whether its results are for display.
     changes_nothing: bool = False
+    for_volumes: "Callable[[int], Edit] | None" = None  # If given, `volumes.apply` uses this.
 
 
 def pages_of(picture: Picture) -> np.ndarray:

@@ -74,6 +74,7 @@ class Stack(NamedTuple):
     imagej_extras: Mapping[str, Any] = {}  # Labels, display ranges, overlays and the like.
     lookup_table: np.ndarray | None = None
     inverted: bool = False
+    axes: str = ""  # Their letters, as in "TZCYX", if every page was read.
 
 
 class Storage(NamedTuple):

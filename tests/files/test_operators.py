@@ -31,6 +31,8 @@ from tests.files.others import linear_profile, load, sample, save, srgb
             {"sigma_spatial": 1.5, "radius": 2},
         ),
         ("denoise --guide guide.png", lg.color_bilateral, {"guide": sample(1)[::-1]}),
+        ("denoise --auto", lg.denoise, {}),
+        ("denoise --auto --strength 2", lg.denoise, {"strength": 2}),
         ("blur", lg.box_blur, {}),
         ("blur --size 5 --mode valid", lg.box_blur, {"size": 5, "mode": "valid"}),
     ],

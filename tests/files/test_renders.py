@@ -12,6 +12,7 @@ from tests.files.others import difference, load, sample, save, save_exr
 
 FLAT = np.ones((8, 8), np.float32)
 FILTERS = ["blur --size 5", "smooth", "denoise", "enhance", "adjust --shadows 0.5", "tonemap"]
+FILTERS += ["denoise --auto"]
 
 
 @pytest.mark.parametrize("layer", ["View.Combined.", "beauty.", ""])

@@ -53,7 +53,7 @@ def decode(file: IO[bytes], every_page: bool) -> Decoded:
             premultiplied=premultiplied,
             icc_profile=first.iccprofile if isinstance(first.iccprofile, bytes) else None,
             colour_tags=ColourTags(gamma=1.0 if samples.is_linear(first) else None),
-            stack=stack,
+            stack=stack._replace(axes=tiff.series[0].axes) if stack and every_page else stack,
             losses=["its layers were left out"] * (_PHOTOSHOP_LAYERS in first.tags),
         )
         if every_page or not selection.more:  # Otherwise whole pages have been left out.
