@@ -63,25 +63,27 @@ def depth_errors(ratio: int, way: str) -> tuple[float, float]:
     return float(abs(bilinear - truth)[known].mean()), float(abs(joint - truth)[known].mean())
 
 
-def _row(*cells: object) -> None:
+def print_row(*cells: object) -> None:
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
-def _head(*names: object) -> None:
+def print_head(*names: object) -> None:
     print()
-    _row(*names)
+    print_row(*names)
     print("|---" * len(names) + "|")
 
 
 def quality() -> None:
-    _head("PSNR, dB, at `sigma_spatial`", *_SIGMAS)
+    print_head("PSNR, dB, at `sigma_spatial`", *_SIGMAS)
     for name, picture in photographs().items():
-        _row(name, *(f"{closeness(picture, sigma):.1f}" for sigma in _SIGMAS))
-    _head("Small map", "Bilinear", "`joint_upsample`", "Less error")
+        print_row(name, *(f"{closeness(picture, sigma):.1f}" for sigma in _SIGMAS))
+    print_head("Small map", "Bilinear", "`joint_upsample`", "Less error")
     for way in SHRINKING:
         for ratio in _RATIOS:
             plain, joint = depth_errors(ratio, way)
-            _row(f"1/{ratio}, {way}", f"{plain:.3f}", f"{joint:.3f}", f"{1 - joint / plain:.1%}")
+            print_row(
+                f"1/{ratio}, {way}", f"{plain:.3f}", f"{joint:.3f}", f"{1 - joint / plain:.1%}"
+            )
 
 
 if __name__ == "__main__":

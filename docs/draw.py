@@ -14,7 +14,7 @@ from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
 import lumagrid as lg
-from bench.images import DATA, convert, white
+from bench.images import DATA, convert, white, with_camera_noise
 from docs.examples import ROOT, run_examples
 
 PICTURES = ROOT / "docs" / "pictures"
@@ -36,6 +36,10 @@ _PANELS: dict[str, Callable[[dict[str, Any]], Panels]] = {
         "Noisy": _closer(v["noisy"]),
         "bilateral_filter": _closer(v["by_brightness"]),
         "color_bilateral": _closer(v["clean"]),
+    },
+    "denoise": lambda v: {
+        **_denoised("A camera's noise", with_camera_noise(v["photo"], 150)),
+        **_denoised("White noise of 15", v["noisy"]),
     },
     "enhance": lambda v: {"Photograph": v["photo"], "More detail": v["crisp"], "Less": v["soft"]},
     "adjust": lambda v: {
@@ -134,6 +138,11 @@ def _enlarged(picture: np.ndarray, times: int) -> np.ndarray:
 
 def _closer(picture: np.ndarray) -> np.ndarray:
     return _enlarged(picture[130:330, 150:450], 2)
+
+
+def _denoised(label: str, noisy: np.ndarray) -> Panels:
+    crop = np.s_[70:330, 250:470]
+    return {label: noisy[crop], f"{label}, denoised": lg.denoise(noisy)[crop]}
 
 
 def _disparity(disparity: np.ndarray) -> np.ndarray:
