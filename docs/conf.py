@@ -30,7 +30,7 @@ html_show_copyright = html_copy_source = False
 # The sidebar. A page that is missing here fails the build.
 _CHAPTERS = {
     "Start": "docs/install docs/command docs/files",
-    "Photographs": "docs/adjust docs/tone-map docs/enhance docs/smooth",
+    "Photographs": "docs/adjust docs/tone-map docs/denoise docs/enhance docs/smooth",
     "Vision and learning": "docs/masks-and-depth docs/upsample docs/network docs/training",
     "Large jobs": "docs/dask docs/cuda docs/performance",
     "Reference": "docs/functions docs/api docs/other-tools data/README",
