@@ -58,9 +58,15 @@ def command() -> None:
     """Fast edge-aware filters for image files and folders of them."""
 
 
+def _skip_the_last_collection() -> None:
+    """Collecting Numba's objects would take a tenth of a second."""
+    if "OpenImageIO" not in sys.modules:  # It would print each of its own that is left as a leak.
+        gc.freeze()
+
+
 def _own_the_process() -> None:
     """Settings that a program which merely calls `main` must not get."""
-    atexit.register(gc.freeze)  # Collecting Numba's objects would take a tenth of a second.
+    atexit.register(_skip_the_last_collection)
     sys.setswitchinterval(_TURN_SECONDS)
     # By default these signals end a process on the spot, and leave a half-written file behind.
     for name in ("SIGTERM", "SIGHUP"):

@@ -5,7 +5,9 @@ import sys
 
 import pytest
 
+from bench.images import DATA
 from lumagrid._cli import command, main
+from tests import processes
 from tests.files.others import sample, save
 
 
@@ -43,3 +45,13 @@ def test_names_and_sizes_print(printed):
     assert status == 1
     assert "a \\ud55c.png" in output
     assert "it is 36x23" in output.replace("×", "x")
+
+
+@pytest.mark.slow
+def test_a_process_that_has_used_openimageio_ends_in_silence(tmp_path):
+    line = ["lumagrid", "blur", str(DATA / "interior.exr"), "-o", str(tmp_path / "soft.exr")]
+    output = processes.run(
+        f"import runpy, sys; sys.argv = {line}; runpy.run_module('lumagrid', None, '__main__')"
+    )
+    assert (tmp_path / "soft.exr").exists()
+    assert "leaked" not in output
