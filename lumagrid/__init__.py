@@ -22,7 +22,7 @@ from lumagrid._operators.normalize import normalize
 from lumagrid._operators.tonemap import tone_map
 from refimpl.backend import BackendUnavailableError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "BGUModel",
