@@ -7,6 +7,7 @@ from shuffle to shuffle. Only LLVM is needed, so any processor will do.
 
 import ctypes
 import json
+import mmap
 import re
 from functools import cache
 
@@ -17,6 +18,9 @@ from tests.cuda import host_races
 DIVERGENT_BARRIER, MISALIGNED = 1, 2
 REGISTERS = [f"{name}.{axis}" for name in ("tid", "ctaid", "ntid") for axis in "xyz"]
 _FRAME = 8192  # Bytes for what a thread keeps across a barrier.
+_MOST_THREADS = 1024
+# Only one block runs at a time, so all kernels share these megabytes.
+_FRAMES = mmap.mmap(-1, _MOST_THREADS * _FRAME)
 # Without these attributes, the optimiser could make two barriers out of one.
 _BARRIER = "@barrier() convergent noduplicate nomerge"
 _SIZES = {"i16": 2, "i32": 4, "i64": 8, "float": 4, "double": 8}
@@ -58,6 +62,20 @@ _INSTRUCTIONS = {
     ),
 }
 
+_CHECK_ALIGNMENT = f"""
+define void @check_alignment(ptr %pointer, i64 %alignment) alwaysinline {{
+  %address = ptrtoint ptr %pointer to i64
+  %rest = urem i64 %address, %alignment
+  %bad = icmp ne i64 %rest, 0
+  br i1 %bad, label %report, label %done
+report:
+  store i32 {MISALIGNED}, ptr @faults
+  br label %done
+done:
+  ret void
+}}
+"""
+
 _RUNTIME = f"""
 @registers = global [{len(REGISTERS)} x i32] zeroinitializer
 @faults = global i32 0
@@ -70,20 +88,6 @@ declare void @barrier()
 declare ptr @continuation(ptr, i1)
 declare ptr @malloc(i64)
 declare void @free(ptr)
-declare void @begin(ptr)
-declare void @end()
-
-define void @check_alignment(ptr %pointer, i64 %alignment) alwaysinline {{
-  %address = ptrtoint ptr %pointer to i64
-  %rest = urem i64 %address, %alignment
-  %bad = icmp ne i64 %rest, 0
-  br i1 %bad, label %report, label %done
-report:
-  store i32 {MISALIGNED}, ptr @faults
-  br label %done
-done:
-  ret void
-}}
 
 ; Offer a value, let the warp's other threads offer theirs, and take one. Rounds use two arrays in
 ; turn, so that a thread's next offer does not replace one that another has yet to take.
@@ -115,8 +119,8 @@ _SCHEDULER = f"""
 @lane = external global i32
 @round = external global i32
 @is_shuffling = external global i1
-@frames = internal global [1024 x [{_FRAME} x i8]] zeroinitializer, align 64
-@next = internal global [1024 x ptr] zeroinitializer
+@frames = global ptr null
+@next = internal global [{_MOST_THREADS} x ptr] zeroinitializer
 declare ptr @thread(ptr, ptr)
 {host_races.CHECKER}
 ; Item %i of %count, from whichever end.
@@ -161,7 +165,8 @@ loop:
   %y = udiv i32 %t, %across
   store i32 %x, ptr @registers
   store i32 %y, ptr getelementptr(i32, ptr @registers, i32 1)
-  %frame = getelementptr [{_FRAME} x i8], ptr @frames, i32 %t
+  %frames = load ptr, ptr @frames
+  %frame = getelementptr [{_FRAME} x i8], ptr %frames, i32 %t
   %slot = getelementptr ptr, ptr @next, i32 %t
   br i1 %resuming, label %again, label %start
 start:
@@ -242,8 +247,9 @@ def compile_for_host(modules):
     module = llvm.parse_assembly(_for_host(modules[0]))
     threads = int(re.search(r'"maxntidx", i32 (\d+)', modules[0])[1])
     sizes = [_PARAMETER_SIZES[str(each.type)] for each in module.get_function(entry).arguments]
-    module.link_in(_linked(tuple(modules[1:])), preserve=True)
-    module.link_in(llvm.parse_assembly(_support(module.get_function(entry))))
+    (body,) = {each.name for each in module.functions} - {entry, "check_alignment"}
+    module.link_in(_linked(tuple(modules[1:]), body), preserve=True)
+    module.link_in(llvm.parse_assembly(_thread(module.get_function(entry))))
     module = _as_coroutine(module, machine)
     module.link_in(llvm.parse_assembly(_SCHEDULER))
     return json.dumps([threads, sizes]).encode() + b"\n" + machine.emit_object(module)
@@ -263,6 +269,8 @@ class HostKernel:
         self.faults = ctypes.c_int32.from_address(address("faults"))
         self.shared = ctypes.c_void_p.from_address(address("shared"))
         self.shared_bytes = ctypes.c_int64.from_address(address("shared_bytes"))
+        frames = ctypes.c_void_p.from_address(address("frames"))
+        frames.value = ctypes.addressof(ctypes.c_char.from_buffer(_FRAMES))
         signature = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, *[ctypes.c_int32] * 3)
         self.run_block = signature(self._engine.get_function_address("run_block"))
 
@@ -274,11 +282,12 @@ class HostKernel:
 
 
 @cache
-def _linked(modules):
-    """All variants of a kernel share these."""
-    module, *others = (llvm.parse_assembly(_for_host(each)) for each in modules)
+def _linked(modules, body):
+    """A kernel's `body` with all that it calls. Its variants share this, and most of the work."""
+    module, *others = map(llvm.parse_assembly, [*map(_for_host, modules), _support()])
     for other in others:
         module.link_in(other)
+    _inline_into(body, module, _machine())
     return module
 
 
@@ -313,9 +322,9 @@ def _for_host(text):
     return text + "\ndeclare void @check_alignment(ptr, i64)"
 
 
-def _support(kernel):
-    """The GPU's instructions and registers, and a thread that reads parameters as a launch does."""
-    lines = [_RUNTIME]
+def _support():
+    """The GPU's instructions and registers."""
+    lines = [_RUNTIME, _CHECK_ALIGNMENT]
     for name, (result, parameters, body) in _INSTRUCTIONS.items():
         ending = "ret void" if result == "void" else f"ret {result} %r"
         lines.append(f"define {result} @ptx.{name}({parameters}) alwaysinline {{{body} {ending}}}")
@@ -324,7 +333,14 @@ def _support(kernel):
             f"define i32 @nvvm.read.ptx.sreg.{name}() alwaysinline {{"
             f"%r = load i32, ptr getelementptr(i32, ptr @registers, i32 {index}) ret i32 %r}}"
         )
+    return "\n".join(lines)
+
+
+def _thread(kernel):
+    """A function that reads a kernel's parameters as a launch does, and calls it."""
     types = [str(argument.type) for argument in kernel.arguments]
+    lines = ["declare void @begin(ptr)", "declare void @end()"]
+    lines += ["@faults = external global i32", _CHECK_ALIGNMENT]  # For the entry's own pointers.
     lines.append(f'declare void @"{kernel.name}"({", ".join(types)})')
     lines.append("define ptr @thread(ptr %frame, ptr %parameters) { call void @begin(ptr %frame)")
     for i, kind in enumerate(types):
@@ -337,14 +353,18 @@ def _support(kernel):
     return "\n".join(lines)
 
 
-def _as_coroutine(module, machine):
-    """Inline everything into the thread, where barriers can then become suspensions."""
+def _inline_into(name, module, machine):
+    module.get_function(name).linkage = "external"
     for number, function in enumerate(module.functions):
-        if not function.is_declaration and function.name != "thread":
+        if not function.is_declaration and function.name != name:
             # Labels are named after inlined functions, and LLVM cuts long ones until they clash.
             function.linkage, function.name = "internal", f"inner{number}"
     _optimise(module, machine, 1)
 
+
+def _as_coroutine(module, machine):
+    """Inline everything into the thread, where barriers can then become suspensions."""
+    _inline_into("thread", module, machine)
     ended = "void" if llvm.llvm_version_info[0] >= 22 else "i1"
     header = "define ptr @thread(ptr %frame, ptr %parameters) presplitcoroutine {"
     text = re.sub(r"define .* @thread\(.*", header, str(module).replace("tail call", "call"))
