@@ -52,7 +52,7 @@ class _Act(NamedTuple):
     help="The folder for the page and its pictures. Those of an earlier demo are replaced.",
 )
 def demo(out: Path) -> None:
-    """Run the operators on a photograph, and write a page of pictures and times."""
+    """Write a page that shows each operator and its time."""
     out.mkdir(parents=True, exist_ok=True)
     folder = resources.files("lumagrid._cli")
     photo = lg.read((folder / "dandelions.jpg").read_bytes()).pixels

@@ -101,7 +101,7 @@ def smooth(guide: Path | None, guide_range: Any, **options: Any) -> Edit:
     guide_range=_GUIDE_RANGE,
 )
 def denoise(auto: bool, strength: float, volume: bool, **options: Any) -> Edit:
-    """Remove noise. Use --auto, which needs no other option.
+    """Remove noise: use --auto, which needs no other option.
 
     Without it, this is a bilateral filter that keeps the edges between colours. Its sigmas must
     suit the noise, or it makes a picture worse.
@@ -134,7 +134,7 @@ def _bilateral(guide: Path | None, guide_range: Any, weights: Path | None, **opt
     guide_range=_GUIDE_RANGE,
 )
 def fill(guide: Path, guide_range: Any, valid: Path | None, backend: str) -> Edit:
-    """Fill the holes of a depth map along a picture's edges (global smoother).
+    """Fill the holes of a depth map along a picture's edges.
 
     Holes are NaN and infinity, clear pixels, and a file's no-data value. In an integer file
     without such a value, they are the zeros.

@@ -16,7 +16,7 @@ _LIBRARIES = ("NumPy", "Numba", "Pillow", "tifffile", "imagecodecs", "OpenImageI
 
 @click.command(epilog=examples("info"))
 def info() -> None:
-    """Show the back ends, vector width, threads, cache folder, and which kernels are ready."""
+    """Show the back ends, threads, cache and compiled kernels."""
     ready = [name for name in sorted(_warmup.JOBS) if _warmup.is_ready(name)]
     waiting = sorted(_warmup.JOBS.keys() - ready)
     facts = {
@@ -52,7 +52,7 @@ def _cuda_status() -> str:
 
 @click.command(epilog=examples("warmup"))
 def warmup() -> None:
-    """Compile the rarer CPU kernels ahead of time, on every core, as for a container image."""
+    """Compile the rarer CPU kernels now, as for a container image."""
     if load("kernels_cpu.jit.cache").writable_folder() is None:
         raise click.ClickException("no folder for the kernels is writable: set NUMBA_CACHE_DIR")
     click.echo("Compiling")

@@ -84,7 +84,7 @@ def inputs_and_output(output_help: str) -> Decorator:
 
 image_files = _together(
     inputs_and_output(
-        "A file for one input file, or else a folder. A - is standard output or input."
+        "A file for one input file, or else a folder. Use - here or as INPUT for a pipe."
     ),
     click.option(
         "--format",

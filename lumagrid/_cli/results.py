@@ -91,6 +91,7 @@ def _finish(
     if layers.meanings(before).bands and not edit.reaches_bands:
         say("warning", f"{job.source}: its further bands were left as they are")
     left = showing.preview(before) if job.comparison else None  # Edits may reuse the pixels.
+    values = showing.grey_values(before) if job.comparison and edit.is_for_maps else None
     with about(job.source):
         if edit.for_volumes:
             after = volumes.apply(edit.for_volumes, before, kind)
@@ -109,7 +110,10 @@ def _finish(
     else:
         lg.write(job.result, stored.pixels, like=stored, quality=quality, channel_axis=-1)
     if job.comparison and left is not None:
-        sheet = showing.side_by_side(left, after)
+        if values is None:
+            sheet = showing.side_by_side(left, after)
+        else:
+            sheet = showing.maps_side_by_side(values, after)
         lg.write(job.comparison, sheet.pixels, like=sheet)
 
 

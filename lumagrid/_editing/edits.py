@@ -36,7 +36,8 @@ def meter_from(picture: lg.Picture) -> np.ndarray:
 def _require_same_size(pixels: np.ndarray, **options: np.ndarray | None) -> None:
     for option, other in options.items():
         if other is not None and other.shape[:2] != pixels.shape[:2]:
-            raise ValueError(f"it has another size than --{option}: they must be the same pixels")
+            sizes = " and ".join(f"{each.shape[1]}×{each.shape[0]}" for each in (pixels, other))
+            raise ValueError(f"it has another size than --{option} ({sizes}): resize one to match")
 
 
 def filtering(function: Filter, **options: Any) -> Edit:
@@ -145,7 +146,7 @@ def fill(mask: np.ndarray | None, guide: np.ndarray, **options: Any) -> Edit:
     def alpha(values: np.ndarray) -> np.ndarray:
         return np.where(values > 0, values, values.dtype.type(range_of(values.dtype)[1]))
 
-    return Edit(colours, alpha, keeps_gaps=False)
+    return Edit(colours, alpha, keeps_gaps=False, is_for_maps=True)
 
 
 def refine(**options: Any) -> Edit:

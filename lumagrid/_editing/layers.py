@@ -40,6 +40,7 @@ class Edit(NamedTuple):
     keeps_gaps: bool = True  # Whether no-data pixels are marked again in the result.
     ends_linear_light: bool = False  # Whether its results are for display.
     changes_nothing: bool = False
+    is_for_maps: bool = False  # Whether grey values are measurements, which have no white.
     for_volumes: "Callable[[int], Edit] | None" = None  # If given, `volumes.apply` uses this.
 
 

@@ -74,3 +74,16 @@ def test_mistakes_are_named_and_write_nothing(run):
         outcome = run(f"fill empty.png -o out.png {options}")
         assert (outcome.status, words in outcome.err) == (status, True), outcome.err
     assert not Path("out.png").exists()
+
+
+@pytest.mark.parametrize(("name", "dtype", "hole"), [("a.png", "u2", 0), ("a.tif", "f4", np.inf)])
+def test_the_comparison_shows_depth_in_any_units(fill, name, dtype, hole):
+    depth = np.tile(np.linspace(2000, 3000, 40), (30, 1)).astype(dtype)
+    depth[8:24, 8:24] = hole
+    save(name, depth)
+    fill(name, "--compare")
+    sheet = load("filled-a-compare.jpg")[..., 0]
+    before, after = sheet[:, :40], sheet[:, -40:]
+    assert before[10:22, 10:22].max() < 10
+    assert 40 < after.min() < 70
+    assert min(before[:, 36].min(), after[:, 36].min()) > 220
