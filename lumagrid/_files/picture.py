@@ -103,6 +103,7 @@ class Storage(NamedTuple):
     byte_order: str = "<"  # Of the tags. Some of their bytes, such as a comment's, depend on it.
     bits: int = 0  # Of a HEIC.
     lossless: bool = False  # Although we write its format with loss.
+    recoding: str = ""  # How reading changed the stored numbers, though not the picture's look.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

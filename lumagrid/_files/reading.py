@@ -190,6 +190,7 @@ def _describe(decoded: Decoded, kind: Format, every_page: bool) -> Picture:
             byte_order=found.byte_order,
             bits=decoded.bits,
             lossless=decoded.lossless,
+            recoding=decoded.recoding,
             losses=tuple(losses),
             left_behind=tuple(dict.fromkeys(found.left_behind)),
         ),

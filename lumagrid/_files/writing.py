@@ -16,7 +16,7 @@ from lumagrid._atomic import replacing
 from lumagrid._files import colour, formats
 from lumagrid._files.codecs import Draft, UnsupportedError
 from lumagrid._files.formats import HDR, HEIC, PNG, TIFF, Format, FormatName, PathLike
-from lumagrid._files.picture import NO_DATA, Channels, ColourTags, Picture, channels_of
+from lumagrid._files.picture import NO_DATA, Channels, ColourTags, Picture, Storage, channels_of
 from lumagrid._files.pixels import as_rgb, as_type, is_opaque, join, split
 from lumagrid._loading import load
 
@@ -122,10 +122,7 @@ def store(
         file.write(draft.packer.private("trailer").trailer)
         draft.packer.report(losses)
         if only_whole:
-            losses += ["it was saved without loss"] * (like._storage.lossless and quality is None)
-            if like._storage.format != kind.name:
-                losses.append(f"it is really a {like._storage.format} file")
-            require_whole(name, losses)
+            require_whole(name, losses + _changes_of_coding(like._storage, kind, quality))
     return losses
 
 
@@ -157,6 +154,16 @@ def _destination(path: PathLike | IO[bytes]) -> Iterator[IO[bytes]]:
                 yield file
         except OSError as error:
             raise type(error)(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def _changes_of_coding(old: Storage, kind: Format, quality: int | None) -> list[str]:
+    """These are no loss to a copy, but they are once the original is gone."""
+    changes = {
+        "it was saved without loss": old.lossless and quality is None,
+        f"it is really a {old.format} file": old.format != kind.name,
+        old.recoding: old.recoding,
+    }
+    return [change for change, applies in changes.items() if applies]
 
 
 def require_whole(path: PathLike, losses: list[str] | tuple[str, ...]) -> None:

@@ -218,7 +218,24 @@ def jpeg_with_two_resolutions():
     return encoded("jpeg", exif=exif, dpi=(200, 200))
 
 
+def jpeg_with_flashpix(*streams):
+    entries = [bytes(5) + f"/{each}\0".encode("utf-16-le") for each in streams]
+    contents = b"FPXR\0\0\1" + len(entries).to_bytes(2) + b"".join(entries)
+    return encoded("jpeg", extra=jpeg_segment(0xE2, contents))
+
+
+def palette_png():
+    Image.fromarray(sample(1) // 64).convert("P").save(file := io.BytesIO(), "png")
+    return file.getvalue()
+
+
 REFUSED = {
+    "FlashPix data.jpg": lambda: jpeg_with_flashpix("\5Extension List", "Audio/Audio Stream"),
+    "may be labels.png": palette_png,
+    "may be labels.tif": lambda: tiff_of(sample(1), colormap=np.zeros((3, 256), "u2")),
+    "12 bits were stretched.tif": lambda: tiff_of(sample(1, "uint16") >> 4, bitspersample=12),
+    "inverted.tif": lambda: tiff_of(sample(1), photometric="miniswhite"),
+    "tifffile axes.tif": lambda: tiff_of(sample(1)[None, None], metadata={"axes": "TZYX"}),
     "without loss.avif": lambda: imagecodecs.avif_encode(sample(), 100, speed=10),
     "without loss.jpg": lambda: imagecodecs.jpeg8_encode(sample(), lossless=True),
     "offsets in its maker notes.avif": lambda: encoded(
@@ -245,6 +262,35 @@ def test_a_refusal_names_what_would_be_lost(overwrite, case):
     reason, _, suffix = case.partition(".")
     said = overwrite(f"in.{suffix}", REFUSED[case]())
     assert reason in said.partition("was not replaced")[2]
+
+
+def test_a_preview_in_flashpix_is_no_loss(overwrite):
+    assert overwrite("in.jpg", jpeg_with_flashpix("\5Extension List", "\5Screen Nail_bd01")) == ""
+    unlisted = jpeg_segment(0xE2, b"FPXR\0\0\2\2\0" + "/pixels".encode("utf-16-le"))
+    assert overwrite("in.jpg", encoded("jpeg", extra=unlisted)) == ""
+
+
+@pytest.mark.parametrize("unit", tifffile.RESUNIT)
+def test_a_tiff_keeps_the_unit_of_its_resolution(overwrite, unit):
+    steps = (9, 4_000_000_000)
+    assert overwrite("in.tif", tiff_of(sample(), resolution=steps, resolutionunit=unit)) == ""
+    with tifffile.TiffFile("in.tif") as tiff:
+        assert (tiff.pages.first.resolution, tiff.pages.first.resolutionunit) == (steps, unit)
+
+
+@pytest.mark.parametrize("axes", ["ZYX", "XYZ", "YXC"])
+def test_the_axes_of_an_array_keep_their_order(overwrite, axes):
+    assert overwrite("in.tif", tiff_of(planes(), metadata={"axes": axes})) == ""
+    with tifffile.TiffFile("in.tif") as tiff:
+        assert tiff.series[0].axes == axes
+
+
+def test_a_png_keeps_iptc_where_imagemagick_and_exiftool_look_for_it(overwrite):
+    caption = b"\x1c\2\x78\0\4Bonn".hex()
+    text = f"Raw profile type iptc\0\niptc\n9\n{caption}"
+    others.save_png_with("in.png", {b"tEXt": text.encode()})
+    assert overwrite("in.png") == ""
+    assert caption in Image.open("in.png").text["Raw profile type iptc"]
 
 
 def test_heic_keeps_twelve_bits(overwrite):
@@ -325,6 +371,11 @@ COSTLY = {
 def test_metadata_that_would_cost_much_is_named_and_not_read(copy, name):
     others.save_png_with("in.png", COSTLY[name]())
     assert name in copy("in.png", "out.png")
+
+
+def test_axes_that_make_no_sense_spare_the_pixels():
+    data = tiff_of(planes(), description="ImageJ=1.5\nimages=5\nslices=many\n", metadata=None)
+    assert_array_equal(lg.read(data, pages="all").pixels, planes())
 
 
 def test_a_false_count_of_planes_is_not_believed(copy):

@@ -16,6 +16,7 @@ if TYPE_CHECKING:  # A program that touches no file need not import these.
 MAX_BYTES = 4 * 2**30
 GAIN_MAP = "its HDR gain map was left out, and only the base picture was read"
 FURTHER_PICTURES = "it holds further pictures, and only the first was read"
+PALETTE = "its palette's indices, which may be labels, became colours"
 # The signs of what may follow a picture, but belongs to its old pixels.
 _ATTACHMENTS = {
     rb"ftyp(mp4|isom|qt  )": "the video of this motion photo was left out",
@@ -47,6 +48,7 @@ class Decoded:
     repeated_tags: frozenset[int] = frozenset()
     bits: int = 0
     lossless: bool = False
+    recoding: str = ""
     losses: list[str] = field(default_factory=list)
 
     def add_trailer(self, trailer: bytes) -> None:

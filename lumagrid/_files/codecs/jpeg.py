@@ -9,7 +9,7 @@ from typing import IO, NamedTuple
 from PIL.JpegImagePlugin import JpegImageFile
 
 from lumagrid._files.codecs import Decoded, Draft, UnsupportedError, pillow, require_within_limit
-from lumagrid._files.metadata import exif, iptc, text
+from lumagrid._files.metadata import exif, text
 from lumagrid._files.metadata.gathering import Gathered
 
 _QUALITY = 95
@@ -41,6 +41,10 @@ _KNOWN = {
     "COM": (_ANY_TEXT,),
 }
 _INDEX_ENTRIES, _PREVIEW = 0xB002, 1
+_LIST_OF_STREAMS = b"\0\1"
+# A path is in UTF-16, five bytes after a size. A size of all ones marks a folder.
+_STREAM_PATH = re.compile(rb"(?s)(?<!\xff{4}.)/\0(?:[^\0]\0)+")
+_OF_A_PREVIEW = re.compile("Extension List|Screen Nail|Preview|Property")
 
 
 class _Parts(NamedTuple):
@@ -149,13 +153,20 @@ def _gather(known: dict[bytes, list[bytes]], decoded: Decoded) -> None:
         "further Exif segments": len(set(known[exif.PREFIX])) > 1,
         "extended XMP with a copy of the picture": holds_original,
         "content credentials": known[_CREDENTIALS],
-        "a sound recording": b"WAVE" in b"".join(known[_FLASHPIX]),  # The rest is a preview.
+        "a sound recording": b"WAVE" in b"".join(known[_FLASHPIX]),
+        "FlashPix data": any(map(_lists_more_than_a_preview, known[_FLASHPIX])),
     }
     found.left_behind += [name for name, applies in losses.items() if applies]
     comment = text.decode(b"\n".join(each.rstrip(b"\0") for each in known[_ANY_TEXT]))
     taken = found.values.get("ImageDescription", comment) != comment
     for each in known[_ANY_TEXT]:
         found.add_from_block("Comment" if taken else "ImageDescription", comment, "COM", each)
+
+
+def _lists_more_than_a_preview(segment: bytes) -> bool:
+    """One FlashPix segment may list the streams that the others hold."""
+    paths = _STREAM_PATH.findall(segment) if segment.startswith(_LIST_OF_STREAMS) else ()
+    return not all(_OF_A_PREVIEW.search(each.decode("utf-16-le")) for each in paths)
 
 
 def _without_previews(trailer: bytes, index: bytes, origin: int) -> bytes:
@@ -175,7 +186,7 @@ def encode(file: IO[bytes], draft: Draft) -> None:
     segments = packer.blocks()
     block = packer.exif(_SEGMENT_BYTES - len(exif.PREFIX))
     room = _SEGMENT_BYTES - len(_PHOTOSHOP)
-    resources = iptc.as_resource(packer.iptc(room // 2)) + packer.private("photoshop").photoshop
+    resources = packer.resources(iptc_limit=room // 2)
     segments += [
         ("APP13", _PHOTOSHOP + resources[at : at + room]) for at in range(0, len(resources), room)
     ]

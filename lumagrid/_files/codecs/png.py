@@ -10,7 +10,7 @@ from typing import IO
 import imagecodecs
 import numpy as np
 
-from lumagrid._files.codecs import GAIN_MAP, Decoded, Draft, require_within_limit
+from lumagrid._files.codecs import GAIN_MAP, PALETTE, Decoded, Draft, require_within_limit
 from lumagrid._files.metadata import exif, text, xmp
 from lumagrid._files.metadata.gathering import Gathered
 from lumagrid._files.picture import ColourTags
@@ -19,7 +19,8 @@ Chunk = tuple[bytes, bytes]  # A name and the content.
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _HEADER_END = 33
-_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}  # By colour type.
+_INDEXED = 3
+_CHANNELS = {0: 1, 2: 3, _INDEXED: 3, 4: 2, 6: 4}  # By colour type.
 _OF_PIXELS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 _OF_ANIMATION = (b"acTL", b"fcTL", b"fdAT")
 # These describe one file's encoding, and would be false in another.
@@ -65,6 +66,7 @@ def decode(file: IO[bytes], every_page: bool) -> Decoded:
         pixels=pixels.reshape(pages, height, width, -1),
         metadata=Gathered(),
         more_pages=animated and count == 1,
+        recoding=PALETTE if colour_type == _INDEXED else "",
     )
     decoded.metadata.expect("chunk", [each for each in names if each in _ONLY_ONCE], _ONLY_ONCE)
     coding = _OF_PIXELS + _OF_ANIMATION * (frames > 0)
@@ -227,6 +229,11 @@ def _metadata_chunks(draft: Draft) -> Iterator[Chunk]:
     old = [(name.encode(), content) for name, content in packer.blocks()]
     if (dpi := exif.dots_per_inch(packer.values)) and max(dpi) / _METRES_PER_INCH < 2**31:
         yield b"pHYs", struct.pack(">IIB", *(round(each / _METRES_PER_INCH) for each in dpi), 1)
+    # PNG has no chunk for IPTC, so only a file that came with it wrapped in text gets that again.
+    storage = draft.like._storage
+    had_resources = storage.format == "PNG" and (storage.private.iptc or storage.private.photoshop)
+    if had_resources and (block := packer.resources()):
+        yield _text_chunk("Raw profile type iptc", f"\niptc\n{len(block):8}\n{block.hex()}\n")
     standard = {name: value for name, value in packer.remaining().items() if name in _KEYWORDS}
     if block := packer.exif():
         yield b"eXIf", block

@@ -15,7 +15,6 @@ SIGNED_LONG, SIGNED_RATIONAL, DOUBLE, POINTER, LONG8 = 9, 10, 12, 13, 16
 _LETTERS = dict(zip((3, 4, 5, 6, 8, 9, 10, 11, 12, 13, 16), "HIIbhiifdIQ", strict=True))
 _UTF8 = 129  # Exif 3.0 has this type for what everyone had been storing as ASCII.
 _MAX_ENTRIES = 4096
-_LARGEST_TERM = 2**31 - 1
 
 
 class Layout(NamedTuple):
@@ -87,12 +86,12 @@ def content(tag: Tag, byte_order: str) -> bytes:
 def terms(tag: Tag) -> Any:
     """A tag's values, with each rational as its numerator and its denominator."""
     if tag.type in (RATIONAL, SIGNED_RATIONAL):
-        limit = 2**32 - 1 if tag.type == RATIONAL else _LARGEST_TERM
+        limit = 2**32 - 1 if tag.type == RATIONAL else 2**31 - 1
         return tuple(term for value in tag.values for term in fraction(value, limit))
     return tag.values
 
 
-def fraction(value: float, limit: int = _LARGEST_TERM) -> tuple[int, int]:
+def fraction(value: float, limit: int) -> tuple[int, int]:
     if not math.isfinite(value):
         return 0, 0  # Exif's way to say that a value is unknown.
     largest = max(limit // max(math.ceil(abs(value)), 1), 1)

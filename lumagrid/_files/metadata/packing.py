@@ -123,6 +123,10 @@ class Packer:
             return old
         return self._within(limit, iptc.encode)
 
+    def resources(self, iptc_limit: int | None = None) -> bytes:
+        """Photoshop's resources, with IPTC as the first of them."""
+        return iptc.as_resource(self.iptc(iptc_limit)) + self.private("photoshop").photoshop
+
     def xmp(self, limit: int | None = None, leave_text: bool = False) -> bytes:
         """The old packet as far as it still holds, and whatever has found no other place.
 

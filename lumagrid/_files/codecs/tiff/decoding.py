@@ -40,6 +40,9 @@ def decode(file: IO[bytes], every_page: bool) -> Decoded:
         as_stored = every_page and tiff.is_imagej
         stack = stacks.describe(tiff, found, as_stored)
         selection = _all_pages(tiff, found, as_stored) if every_page else _first_page(tiff, found)
+        if stack and every_page:
+            with found.sparing_the_picture("axes"):
+                stack = stack._replace(axes=tiff.series[0].axes)
         found.left_behind += samples.left_behind(first, as_stored)
         channels, premultiplied = samples.channels_of(first, as_stored)
         pixels = _pixels(selection, first, channels.total, as_stored)
@@ -53,7 +56,8 @@ def decode(file: IO[bytes], every_page: bool) -> Decoded:
             premultiplied=premultiplied,
             icc_profile=first.iccprofile if isinstance(first.iccprofile, bytes) else None,
             colour_tags=ColourTags(gamma=1.0 if samples.is_linear(first) else None),
-            stack=stack._replace(axes=tiff.series[0].axes) if stack and every_page else stack,
+            stack=stack,
+            recoding=max(samples.recoding(page.keyframe, as_stored) for page in selection.pages),
             losses=["its layers were left out"] * (_PHOTOSHOP_LAYERS in first.tags),
         )
         if every_page or not selection.more:  # Otherwise whole pages have been left out.

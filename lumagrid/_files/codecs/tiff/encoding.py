@@ -75,9 +75,9 @@ def _take_own_tags(main: dict[int, Tag]) -> dict[str, Any]:
         "software": directories.content(software, "<") if software else False
     }
     steps = [each.values[0] for each in (across, down or across) if each]
-    if across and all(0 < step < 2**31 for step in steps):
-        options["resolution"] = tuple(map(directories.fraction, steps))
-        known = unit and unit.values[0] in exif.UNITS.values()
+    if across and all(0 < step < 2**32 for step in steps):
+        options["resolution"] = tuple(directories.fraction(step, 2**32 - 1) for step in steps)
+        known = unit and unit.values[0] in list(tifffile.RESUNIT)
         options["resolutionunit"] = unit.values[0] if unit and known else exif.UNITS["in"]
     return options
 

@@ -9,7 +9,7 @@ import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TIFF
 
 from lumagrid._files import colour
-from lumagrid._files.codecs import UnsupportedError
+from lumagrid._files.codecs import PALETTE, UnsupportedError
 from lumagrid._files.picture import Channels
 from lumagrid._files.pixels import widened
 
@@ -76,6 +76,24 @@ def left_behind(page: Any, as_stored: bool) -> list[str]:
     return [name for name, applies in facts.items() if applies]
 
 
+def recoding(page: Any, as_stored: bool) -> str:
+    """How `converted` changes numbers that may be measurements. A single bit is only ink."""
+    kind, bits = photometric(page), page.bitspersample
+    if kind == PHOTOMETRIC.PALETTE and not as_stored:
+        return PALETTE
+    if kind == PHOTOMETRIC.MINISWHITE and not as_stored and bits != 1:
+        return "its values were inverted, to make zero black"
+    if _needs_widening(page) and bits != 1:
+        return f"its values of {bits} bits were stretched"
+    return ""
+
+
+def _needs_widening(page: Any) -> bool:
+    bits = page.bitspersample  # A tuple if the channels differ, which tifffile widens itself.
+    is_unsigned = page.dtype is not None and page.dtype.kind in "bu"
+    return is_unsigned and isinstance(bits, int) and bits not in (8, 16)
+
+
 def require_whole(page: Any) -> None:
     """tifffile would fill missing strips with black, and its codecs a cut one with grey."""
     first = page.keyframe
@@ -125,15 +143,15 @@ def converted(stored: np.ndarray, page: Any, as_stored: bool) -> np.ndarray:
     height, width = page.imagelength, page.imagewidth
     stored = np.moveaxis(stored.reshape(-1, *page.shaped), 1, -1)
     pixels = stored.reshape(-1, height, width, page.samplesperpixel)
-    kind, bits = photometric(page), page.bitspersample
+    kind = photometric(page)
     if kind == PHOTOMETRIC.PALETTE and not as_stored:
         table = page.colormap.T
         # Some programs fill the table with values of 8 bits, where the standard has 16.
         table = (table // 257 if table.max() > 255 else table).astype(np.uint8)
         colours = table.take(pixels[..., 0], axis=0, mode="clip")
         return np.concatenate([colours, pixels[..., 1:].astype(np.uint8)], axis=-1)
-    if pixels.dtype.kind in "bu" and bits not in (8, 16) and isinstance(bits, int):
-        pixels = widened(pixels, bits)
+    if _needs_widening(page):
+        pixels = widened(pixels, page.bitspersample)
     if kind == PHOTOMETRIC.MINISWHITE and not as_stored:
         grey = pixels[..., 0]
         grey[...] = 1 - grey if grey.dtype.kind == "f" else ~grey

@@ -233,11 +233,13 @@ def _ome(stack: Stack, draft: Draft, same_axes: bool) -> tuple[dict[str, Any], b
 
 def _shaped(stack: Stack, draft: Draft, same_axes: bool) -> tuple[dict[str, Any], bool]:
     notes = _notes(stack.description)
-    axes = notes.pop("axes", "")
-    *batch, _, _, channels = draft.pixels.shape
-    page_axes = "YX" + "S" * (channels > 1)
-    batch_axes = re.sub("[YXS]", "", axes)[: len(batch)] if isinstance(axes, str) else ""
-    if axes and same_axes and len(batch_axes) == len(batch):
-        notes["axes"] = batch_axes + page_axes
-    kept = {name: each for name, each in notes.items() if name not in ("shape", "truncated")}
-    return {"metadata": kept}, same_axes or not axes
+    *batch, height, width, channels = draft.pixels.shape
+    shape, axes = notes.pop("shape", None), notes.get("axes")
+    notes.pop("truncated", None)
+    if not axes or (same_axes and shape == [*batch, height, width, *[channels] * (channels > 1)]):
+        return {"metadata": notes}, True
+    # The samples of a pixel may have moved to the end. Other axes hold only where they were.
+    others = str(notes.pop("axes")).replace("S", "")
+    if same_axes and others.endswith("YX") and len(others) == len(batch) + 2:
+        notes["axes"] = others + "S" * (channels > 1)
+    return {"metadata": notes}, "axes" in notes
