@@ -72,9 +72,7 @@ def read(path: Source, *, pages: Literal["first", "all"] = "first") -> Picture:
     if pages == "all" and decoded.more_pages:
         name = formats.label_of(path)
         raise ValueError(f"cannot read {name}: {_UNLIKE_PAGES}: split it, or pass pages='first'")
-    picture = _describe(decoded, kind, every_page=pages == "all")
-    formats.report_losses(path, picture._storage.losses)
-    return picture
+    return _as_picture(path, decoded, kind, every_page=pages == "all")
 
 
 def read_for(result: Format | None, path: Source) -> Picture:
@@ -82,9 +80,7 @@ def read_for(result: Format | None, path: Source) -> Picture:
     every_page = result is formats.TIFF
     # Canon's notes are named by a large library, and only OpenEXR has a place for those names.
     kind, decoded = _decode(path, every_page, name_notes=result is formats.EXR)
-    picture = _describe(decoded, kind, every_page)
-    formats.report_losses(path, picture._storage.losses)
-    return picture
+    return _as_picture(path, decoded, kind, every_page)
 
 
 def _open(source: Source) -> IO[bytes]:
@@ -141,11 +137,11 @@ def _refuse(start: bytes) -> Format:
     raise ValueError("no supported format starts as it does")
 
 
-def _describe(decoded: Decoded, kind: Format, every_page: bool) -> Picture:
+def _as_picture(source: Source, decoded: Decoded, kind: Format, every_page: bool) -> Picture:
     if decoded.metadata.orientation in range(2, 9):
         load("lumagrid._files.turning").make_upright(decoded)
     pixels, profile, found = decoded.pixels, decoded.icc_profile or None, decoded.metadata
-    losses = list(decoded.losses)
+    losses, tags = decoded.losses, decoded.colour_tags
     if decoded.more_pages:
         losses.append(
             f"{_UNLIKE_PAGES}, and only the first {len(pixels)} could be read"
@@ -165,9 +161,11 @@ def _describe(decoded: Decoded, kind: Format, every_page: bool) -> Picture:
     pixels = np.require(pixels, requirements=["C", "W"])
     batch = (decoded.batch or (len(pixels),)) if every_page else ()
     _, height, width, count = pixels.shape
+    linear = colour.profile_is_linear(profile) if profile else colour.gamma_of(tags) == 1
+    formats.report_losses(source, losses)
     return Picture(
         pixels=pixels.reshape(*batch, height, width, *([count] if count > 1 else [])),
-        linear=kind.linear or _is_linear(decoded, profile),
+        linear=kind.linear or linear,
         icc_profile=profile,
         metadata=dict(found.values),
         _storage=Storage(
@@ -178,7 +176,7 @@ def _describe(decoded: Decoded, kind: Format, every_page: bool) -> Picture:
             batch=batch,
             size=(height, width),
             channels=channels,
-            colour_tags=decoded.colour_tags,
+            colour_tags=tags,
             stack=decoded.stack,
             original_metadata=found.values,
             original_profile=profile,
@@ -207,9 +205,3 @@ def _page_by_page(convert: Callable[[np.ndarray], np.ndarray], pages: np.ndarray
         result = result.astype(np.promote_types(result.dtype, converted.dtype), copy=False)
         result[index] = converted
     return result
-
-
-def _is_linear(decoded: Decoded, profile: bytes | None) -> bool:
-    if profile:
-        return colour.profile_is_linear(profile)
-    return colour.gamma_of(decoded.colour_tags) == 1

@@ -84,10 +84,8 @@ def _turn_metadata(decoded: Decoded, turn: _Turn, width: int, height: int) -> No
     for name in ("Exif:SubjectArea", "Exif:SubjectLocation"):
         if isinstance(area := values.get(name), tuple):  # A centre, and maybe a width and a height.
             sides = turn.pair(*area[2:]) if len(area) == 4 else area[2:]
-            values[name] = (
-                *(max(each, 0) for each in turn.point(area[0], area[1], width, height)),
-                *sides,
-            )
+            centre = (max(each, 0) for each in turn.point(area[0], area[1], width, height))
+            values[name] = (*centre, *sides)
     for name in list(filter(_OTHER_REGIONS.fullmatch, values)):
         del values[name]
         found.left_behind.append(f"the regions of {name}, which cannot be turned")

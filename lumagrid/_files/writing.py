@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import IO, Any, Literal
@@ -103,24 +103,25 @@ def store(
     if rescaled and NO_DATA in like.metadata:
         losses.append(f"the no-data value does not apply to {stored.dtype}, and was dropped")
         like = replace(like, metadata={k: v for k, v in like.metadata.items() if k != NO_DATA})
+    profile, tags = _colour_space(like, stored.dtype, channels.colours, kind, losses)
+    packer = load("lumagrid._files.metadata.packing").Packer(like, kind.name, stored.shape[-3:-1])
     draft = Draft(
         pixels=stored,
         channels=channels,
         like=like,
         quality=None if quality is None else int(quality),
-        packer=load("lumagrid._files.metadata.packing").Packer(
-            like, kind.name, stored.shape[-3:-1]
-        ),
+        icc_profile=profile,
+        colour_tags=tags,
+        packer=packer,
     )
-    draft = _with_colour_space(draft, kind, losses)
     with _destination(path) as file:
         try:
             kind.codec().encode(file, draft)
         except UnsupportedError as reason:
             raise ValueError(f"cannot write {name}: {reason}") from None
         file.seek(0, os.SEEK_END)
-        file.write(draft.packer.private("trailer").trailer)
-        draft.packer.report(losses)
+        file.write(packer.private("trailer").trailer)
+        losses += packer.losses()
         if only_whole:
             require_whole(name, losses + _changes_of_coding(like._storage, kind, quality))
     return losses
@@ -166,7 +167,7 @@ def _changes_of_coding(old: Storage, kind: Format, quality: int | None) -> list[
     return [change for change, applies in changes.items() if applies]
 
 
-def require_whole(path: PathLike, losses: list[str] | tuple[str, ...]) -> None:
+def require_whole(path: PathLike, losses: Sequence[str]) -> None:
     if losses:
         raise ValueError(
             f"{path} was not replaced, because the result would hold less ({'; '.join(losses)}): "
@@ -235,25 +236,21 @@ def _likely_channel_axis(shape: tuple[int, ...], like: Picture, losses: list[str
 def _fit_channels(
     pixels: np.ndarray, like: Picture, kind: Format, losses: list[str]
 ) -> tuple[np.ndarray, Channels]:
-    count = pixels.shape[-1]
+    count, name = pixels.shape[-1], kind.name
     channels = channels_of(like, count)
     if count in kind.channels and (kind.holds_floats or channels == Channels.usual(count)):
         return pixels, channels
     if count > 4 and channels != like._storage.channels:
         raise ValueError(
-            f"{kind.name} cannot hold the {count} channels of shape {pixels.shape}: put the "
+            f"{name} cannot hold the {count} channels of shape {pixels.shape}: put the "
             "channels last or pass channel_axis. A TIFF holds 1024 bands, and any number of pages"
         )
     colours, alpha = split(pixels, channels)
     if colours.shape[-1] + alpha.shape[-1] < count:
-        losses.append(
-            f"{kind.name} has no extra bands, so they were dropped: use .tif to keep them"
-        )
+        losses.append(f"{name} has no extra bands, so they were dropped: use .tif to keep them")
     if not kind.holds_alpha:
         if not is_opaque(alpha):
-            losses.append(
-                f"{kind.name} has no alpha, so it was dropped: use .png or .exr to keep it"
-            )
+            losses.append(f"{name} has no alpha, so it was dropped: use .png or .exr to keep it")
         alpha = alpha[..., :0]
     if colours.shape[-1] + alpha.shape[-1] not in kind.channels:
         colours = as_rgb(colours)
@@ -283,26 +280,25 @@ def _fit_type(pixels: np.ndarray, kind: Format, like: Picture, losses: list[str]
     return as_type(pixels, dtype)
 
 
-def _with_colour_space(draft: Draft, kind: Format, losses: list[str]) -> Draft:
+def _colour_space(
+    like: Picture, dtype: np.dtype, colours: int, kind: Format, losses: list[str]
+) -> tuple[bytes | None, ColourTags]:
     """Say what `like` says about colour, in the way that this format has for it."""
-    like, colours = draft.like, draft.channels.colours
     profile, tags = like.icc_profile, like._storage.colour_tags
     if profile and profile != like._storage.original_profile:
         tags = ColourTags()  # The caller has named another colour space.
     elif profile and like._storage.format != kind.name and not colour.is_hdr_television(tags):
         tags = ColourTags()  # They yield to the profile in HEIC and AVIF, but would not in PNG.
     # Linear floats that come back as integers have been made ready for display.
-    linear = like.linear and (draft.pixels.dtype.kind == "f" or like.pixels.dtype.kind != "f")
-    if profile and (
-        kind.linear or linear != like.linear or not colour.profile_fits(profile, colours)
-    ):
+    linear = like.linear and (dtype.kind == "f" or like.pixels.dtype.kind != "f")
+    fits = profile and not kind.linear and colour.profile_fits(profile, colours)
+    if profile and not (fits and linear == like.linear):
         losses.append(f"the colour profile does not apply to this {kind.name}, and was dropped")
         profile = None
     if not profile and linear != (colour.gamma_of(tags) == 1):
-        unlabelled = draft.pixels.dtype.kind == "f" or not linear
-        tags = ColourTags() if unlabelled else ColourTags(gamma=1.0)
+        tags = ColourTags(gamma=1.0) if linear and dtype.kind != "f" else ColourTags()
     if kind is PNG or (kind is HEIC and tags.cicp):
-        return replace(draft, icc_profile=profile, colour_tags=tags)
+        return profile, tags
     implied = colour.is_srgb(tags) or (kind.linear and tags == ColourTags(gamma=1.0))
     if colour.is_hdr_television(tags) or not (profile or implied):
         stand_in = None if kind.linear else colour.profile_for(tags, colours)
@@ -312,4 +308,4 @@ def _with_colour_space(draft: Draft, kind: Format, losses: list[str]) -> Draft:
                 f"{kind.name} cannot be tagged with {colour.describe(tags)}, so its colours will "
                 "look wrong: use .png to keep the tag"
             )
-    return replace(draft, icc_profile=profile)
+    return profile, ColourTags()

@@ -53,11 +53,11 @@ class Decoded:
 
     def add_trailer(self, trailer: bytes) -> None:
         """Account for the bytes after the end of the picture. Zeros and ones only pad."""
-        losses = [
-            loss for sign, loss in _ATTACHMENTS.items() if trailer and re.search(sign, trailer)
-        ]
+        if not trailer.strip(b"\0\xff"):
+            return
+        losses = [loss for sign, loss in _ATTACHMENTS.items() if re.search(sign, trailer)]
         self.losses += [each for each in losses if each != FURTHER_PICTURES] or losses
-        if trailer.strip(b"\0\xff") and not losses:
+        if not losses:
             self.metadata.private = self.metadata.private._replace(trailer=trailer)
 
 
@@ -69,8 +69,8 @@ class Draft:
     channels: Channels
     like: Picture
     quality: int | None
-    icc_profile: bytes | None = None
-    colour_tags: ColourTags = field(default_factory=ColourTags)
+    icc_profile: bytes | None
+    colour_tags: ColourTags
     packer: "Packer"  # Whatever metadata the codec does not take from it is named as lost.
 
 

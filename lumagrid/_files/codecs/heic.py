@@ -19,7 +19,6 @@ from lumagrid._files.pixels import widened
 from lumagrid._loading import load
 
 _QUALITY = 80
-_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _REC_601_MATRIX = 6
 _DEEPEST = 12
 
@@ -64,7 +63,7 @@ def decode(file: IO[bytes], every_page: bool) -> Decoded:
 def encode(file: IO[bytes], draft: Draft) -> None:
     pixels = draft.pixels
     height, width, channels = pixels.shape
-    mode = _MODES[channels] + ";16" * (pixels.dtype == np.uint16)
+    mode = pillow.MODES[channels] + ";16" * (pixels.dtype == np.uint16)
     options: dict[str, Any] = pillow.metadata_options(draft)
     if (bits := draft.like._storage.bits) > 10 and pixels.dtype == np.uint16:
         options["bit_depth"] = _DEEPEST

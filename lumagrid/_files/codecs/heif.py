@@ -80,10 +80,8 @@ def _account_for_properties(box: memoryview, primary: int, decoded: Decoded) -> 
     ]
     decoded.metadata.expect("property", unknown, ())
     table, own = inner[b"ipma"], {}
-    entry, link = (
-        struct.Struct(">IB" if table[0] else ">HB"),
-        np.dtype(">u2" if table[3] & 1 else "u1"),
-    )
+    entry = struct.Struct(">IB" if table[0] else ">HB")
+    link = np.dtype(">u2" if table[3] & 1 else "u1")
     position = 8
     while position < len(table):
         item, count = entry.unpack_from(table, position)

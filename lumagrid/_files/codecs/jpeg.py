@@ -15,11 +15,8 @@ from lumagrid._files.metadata.gathering import Gathered
 _QUALITY = 95
 _FULL_CHROMA_FROM = 90  # At lower qualities, halving the chroma is the better saving.
 _START_OF_IMAGE, _END_OF_IMAGE, _START_OF_SCAN, _COMMENT = 0xD8, 0xD9, 0xDA, 0xFE
-_PROGRESSIVE, _LOSSLESS, _ARITHMETIC = (
-    0xC2,
-    0xC3,
-    {0xC9, 0xCA, 0xCB},
-)  # The markers that start such frames.
+_PROGRESSIVE, _LOSSLESS = 0xC2, 0xC3  # The markers that start such frames.
+_ARITHMETIC = {0xC9, 0xCA, 0xCB}
 _NAMES = {0xE0 + number: f"APP{number}" for number in range(16)} | {_COMMENT: "COM"}
 _MARKERS = {name: marker for marker, name in _NAMES.items()}
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd8-\xfe]")  # Restart markers count as compressed data.
@@ -145,9 +142,8 @@ def _gather(known: dict[bytes, list[bytes]], decoded: Decoded) -> None:
     is_whole = all(tuple(each[:2]) == (at, len(pieces)) for at, each in enumerate(pieces, 1))
     decoded.icc_profile = b"".join(each[2:] for each in pieces) if is_whole else None
     holds_original = b"GImage:Data" in b"".join(known[_EXTENDED_XMP])
-    found.blocks += [
-        ("APP1", _EXTENDED_XMP + each) for each in known[_EXTENDED_XMP] if not holds_original
-    ]
+    if not holds_original:
+        found.blocks += [("APP1", _EXTENDED_XMP + each) for each in known[_EXTENDED_XMP]]
     losses = {
         "a damaged colour profile": not is_whole,
         "further Exif segments": len(set(known[exif.PREFIX])) > 1,
@@ -187,9 +183,8 @@ def encode(file: IO[bytes], draft: Draft) -> None:
     block = packer.exif(_SEGMENT_BYTES - len(exif.PREFIX))
     room = _SEGMENT_BYTES - len(_PHOTOSHOP)
     resources = packer.resources(iptc_limit=room // 2)
-    segments += [
-        ("APP13", _PHOTOSHOP + resources[at : at + room]) for at in range(0, len(resources), room)
-    ]
+    for start in range(0, len(resources), room):
+        segments.append(("APP13", _PHOTOSHOP + resources[start : start + room]))
     comment = packer.remaining().get("Comment")
     if isinstance(comment, str) and len(text.encode(comment)) <= _SEGMENT_BYTES:
         segments.append(("COM", text.encode(comment)))

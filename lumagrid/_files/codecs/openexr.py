@@ -106,8 +106,8 @@ def decode(file: IO[bytes], every_page: bool) -> Decoded:
         decoded.losses.append(
             f"only colour and alpha were read, not the channels {', '.join(others)}"
         )
-    elif tuple(names[index] for index in chosen) != _names_for(channels):
-        decoded.channels = channels._replace(names=tuple(names[index] for index in chosen))
+    elif (own := tuple(names[index] for index in chosen)) != _names_for(channels):
+        decoded.channels = channels._replace(names=own)
     decoded.metadata.left_behind += ["the smaller levels of the texture"] * has_levels
     if total == 1:
         with decoded.metadata.sparing_the_picture("table of chunks"):

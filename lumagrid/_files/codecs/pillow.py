@@ -12,7 +12,7 @@ from PIL import Image, ImageFile
 from lumagrid._files.codecs import Decoded, Draft, require_within_limit
 from lumagrid._files.metadata.gathering import Gathered
 
-_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _BAND_BYTES = 2**18  # Rows are copied out in bands that stay in the cache.
 
 
@@ -59,13 +59,12 @@ def metadata_options(draft: Draft) -> dict[str, bytes]:
 
 def save(file: IO[bytes], pixels: np.ndarray, suffix: str, **options: Any) -> None:
     height, width, channels = pixels.shape
-    size, mode = (width, height), _MODES[channels]
+    size, mode = (width, height), MODES[channels]
     image = rgb_canvas(size) if mode == "RGB" else Image.new(mode, size, None)
     image.frombytes(np.ascontiguousarray(pixels).data, "raw", mode)
     # Given a real file, Pillow would overlook a disk that fills up during its last block.
     encoded = io.BytesIO()
-    encoded.name = (
-        f"image{suffix}"  # Told a format instead, Pillow would import four other plugins.
-    )
+    # Told a format instead of a name, Pillow would import four other plugins.
+    encoded.name = f"image{suffix}"
     image.save(encoded, **options)
     file.write(encoded.getbuffer())

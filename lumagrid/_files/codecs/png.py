@@ -98,9 +98,8 @@ class _Ancillaries:
 
     def add_all(self, chunks: list[tuple[bytes, memoryview]]) -> None:
         # Exif comes first and the time of the last change last, as both may give the date.
-        for name, whole in sorted(
-            chunks, key=lambda each: (each[0] != b"eXIf", each[0] == b"tIME")
-        ):
+        chunks = sorted(chunks, key=lambda each: (each[0] != b"eXIf", each[0] == b"tIME"))
+        for name, whole in chunks:
             with self._found.sparing_the_picture(name.decode()):
                 if zlib.crc32(whole[4:-4]) != int.from_bytes(whole[-4:]):
                     raise ValueError("the checksum is wrong")
@@ -120,10 +119,8 @@ class _Ancillaries:
         elif name == b"pHYs":
             _add_resolution(found, *struct.unpack(">IIB", content))
         elif name == b"tIME":
-            form = "{:04}:{:02}:{:02} {:02}:{:02}:{:02}"
-            found.add_from_block(
-                "DateTime", form.format(*struct.unpack(">H5B", content)), "tIME", content
-            )
+            time = "{:04}:{:02}:{:02} {:02}:{:02}:{:02}".format(*struct.unpack(">H5B", content))
+            found.add_from_block("DateTime", time, "tIME", content)
         elif name == b"bKGD":  # It counts in the old samples. Most programs write white, unasked.
             colour = self._palette[3 * content[0] :][:3] if len(content) == 1 else content
             is_white = colour in (b"\xff" * 3, self._white, self._white * 3)
@@ -132,9 +129,8 @@ class _Ancillaries:
             self._decoded.losses.append(GAIN_MAP)
         elif name == b"caBX":
             found.left_behind.append("content credentials")
-        elif name[
-            :1
-        ].isupper():  # No reader could show a picture with an unknown chunk of this kind.
+        elif name[:1].isupper():
+            # No reader could show a picture with an unknown chunk of this kind.
             found.left_behind.append(name.decode())
         elif name not in _NOT_CARRIED:
             found.blocks.append((name.decode(), content))
@@ -163,9 +159,8 @@ class _Ancillaries:
             found.add_xmp(words)
         else:
             name = xmp.public_name(keyword) if keyword.startswith("exif:GPS") else keyword
-            found.add_from_block(
-                _NAMES.get(keyword, name), text.decode(words), kind.decode(), content
-            )
+            entry = _NAMES.get(keyword, name)
+            found.add_from_block(entry, text.decode(words), kind.decode(), content)
 
     def _inflate(self, compressed: bytes) -> bytes:
         inflater = zlib.decompressobj()
@@ -216,10 +211,8 @@ def _colour_chunks(draft: Draft) -> Iterator[Chunk]:
     if tags.gamma:
         yield b"gAMA", round(tags.gamma * _FIXED_POINT).to_bytes(4)
     if points := tags.chromaticities:
-        yield (
-            b"cHRM",
-            struct.pack(">8I", *(round(x * _FIXED_POINT) for x in points[6:] + points[:6])),
-        )
+        white_first = points[6:] + points[:6]
+        yield b"cHRM", struct.pack(">8I", *(round(each * _FIXED_POINT) for each in white_first))
     if tags.cicp and _UNSPECIFIED not in tags.cicp and max(tags.cicp) < 256:
         yield b"cICP", bytes([*tags.cicp, 0, 1])  # RGB, in the full range.
 

@@ -21,10 +21,6 @@ class Layout(NamedTuple):
     byte_order: str = "<"
     big: bool = False  # BigTIFF has offsets of 8 bytes.
 
-    @property
-    def mark(self) -> bytes:
-        return b"II" if self.byte_order == "<" else b"MM"
-
     def pointer(self, code: int, offset: int) -> Tag:
         return Tag(code, LONG8 if self.big else LONG, (offset,))
 
@@ -60,9 +56,8 @@ def read(file: IO[bytes], offset: int, layout: Layout) -> Directory:
         elif items:
             room -= length
             file.seek(start)
-            tags.append(
-                _as_tag(code, kind, struct.unpack(f"{order}{items}{letter}", file.read(length)))
-            )
+            values = struct.unpack(f"{order}{items}{letter}", file.read(length))
+            tags.append(_as_tag(code, kind, values))
             spans.append(range(start, start + length))
     spans.append(range(offset, offset + counter.size + len(table) + word_bytes))
     return Directory(tags, spans, whole, *struct.unpack(order + word, pointer))

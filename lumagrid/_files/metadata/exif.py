@@ -169,11 +169,8 @@ def tag_for(code: int, value: Any, kind: int | None) -> Tag | None:
         return None
     values = tuple(numbers.tolist())
     integers = (directories.SHORT, directories.LONG, directories.SIGNED_LONG)
-    for candidate in (
-        *([kind] if kind else integers),
-        directories.RATIONAL,
-        directories.SIGNED_RATIONAL,
-    ):
+    fractions = (directories.RATIONAL, directories.SIGNED_RATIONAL)
+    for candidate in ((kind,) if kind else integers) + fractions:
         try:
             tag = Tag(code, candidate, bytes(values) if candidate == directories.BYTE else values)
             directories.content(tag, "<")
@@ -261,7 +258,8 @@ def block(tags: Directories, further: Iterable[Tag], note: MakerNote | None, ord
     rest = max(start + main_bytes, note_end + note_end % 2)
     children, pointers = write_children(tags, MAIN, rest, layout, placed)
     data = bytearray(rest) + children
-    data[:HEADER_BYTES] = layout.mark + struct.pack(f"{layout.byte_order}HI", 42, start)
+    mark = b"II" if layout.byte_order == "<" else b"MM"
+    data[:HEADER_BYTES] = mark + struct.pack(f"{layout.byte_order}HI", 42, start)
     data[start : start + main_bytes] = main_at(start, pointers)
     if note:
         data[note.offset : note_end] = note.content

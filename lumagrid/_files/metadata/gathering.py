@@ -14,15 +14,12 @@ from dataclasses import dataclass, field
 from typing import IO, Any
 
 from lumagrid._files.metadata import directories, exif, iptc, xmp
-from lumagrid._files.metadata.directories import Layout
+from lumagrid._files.metadata.directories import Directory, Layout
 from lumagrid._files.picture import MakerNote, Private, Tag
 
 XMP_TAG, IPTC_TAG, PHOTOSHOP_TAG, ICC_TAG = 700, 33723, 34377, 34675
-_TIED_TO_THE_SAMPLES = (
-    291,
-    301,
-    ICC_TAG,
-)  # Tone curves with an entry for each value, and profiles.
+# Tone curves with an entry for each value, and profiles.
+_TIED_TO_THE_SAMPLES = (291, 301, ICC_TAG)
 _DEFAULT_RESOLUTIONS = (72, 96)  # What programs write when they know none.
 _DAMAGE = (ValueError, TypeError, LookupError, ArithmeticError, RecursionError, struct.error)
 
@@ -97,9 +94,7 @@ class Gathered:
                 note = note._replace(content=note.content + rest)
                 self.private = self.private._replace(maker_note=note)
 
-    def _check_thumbnail(
-        self, file: IO[bytes], main: directories.Directory, layout: Layout
-    ) -> None:
+    def _check_thumbnail(self, file: IO[bytes], main: Directory, layout: Layout) -> None:
         if main.following and (own := directories.read(file, main.following, layout)).whole:
             self.spans += own.spans
             usual = {exif.ORIENTATION, *exif.RESOLUTION, *exif.MADE_BY, *exif.ABOUT_THE_FILE}
@@ -107,11 +102,7 @@ class Gathered:
             self.left_behind += [f"the thumbnail's tag {tag.code}" for tag in further]
 
     def add_directory(
-        self,
-        file: IO[bytes],
-        directory: directories.Directory,
-        layout: Layout,
-        where: int = exif.MAIN,
+        self, file: IO[bytes], directory: Directory, layout: Layout, where: int = exif.MAIN
     ) -> list[Tag]:
         """Add a directory and those below it, and return the private tags among them."""
         others = []
@@ -133,14 +124,13 @@ class Gathered:
             elif code in adders:
                 adders[code](directories.content(tag, layout.byte_order))
             elif code == exif.MAKER_NOTE and self.exif_block and not self.private.maker_note:
-                note = MakerNote(
-                    self.exif_block[span.start : span.stop], span.start, layout.byte_order
-                )
+                content = self.exif_block[span.start : span.stop]
+                note = MakerNote(content, span.start, layout.byte_order)
                 self.private = self.private._replace(maker_note=note)
-            elif code in (exif.MAKER_NOTE, *exif.CHILDREN[exif.MAIN], exif.INTEROP):
-                self.left_behind.append(
-                    "the maker notes" if code == exif.MAKER_NOTE else f"tag {code}"
-                )
+            elif code == exif.MAKER_NOTE:
+                self.left_behind.append("the maker notes")
+            elif code in (exif.CAMERA, exif.GPS, exif.INTEROP):
+                self.left_behind.append(f"tag {code}")
             elif code in exif.ABOUT_THE_FILE:
                 continue
             elif not name or tag.type >= directories.POINTER:
@@ -155,15 +145,10 @@ class Gathered:
         """Carry the tags that cannot be offsets into the old file or block, which has this size."""
         carried: dict[int, Tag] = {}
         for tag in tags:
-            may_point = tag.type >= directories.POINTER or (
-                tag.type == directories.LONG
-                and any(exif.HEADER_BYTES <= each < size for each in tag.values)
-            )
-            if (
-                may_point
-                or tag.code in _TIED_TO_THE_SAMPLES
-                or carried.setdefault(tag.code, tag) != tag
-            ):
+            offsets = tag.values if tag.type == directories.LONG else ()
+            may_point = any(exif.HEADER_BYTES <= each < size for each in offsets)
+            is_tied = tag.type >= directories.POINTER or tag.code in _TIED_TO_THE_SAMPLES
+            if may_point or is_tied or carried.setdefault(tag.code, tag) != tag:
                 self.left_behind.append(f"tag {tag.code}")
         self.private = self.private._replace(tags=tuple(carried.values()))
 

@@ -31,13 +31,8 @@ _IN_PIXELS = ("Exif:SubjectArea", "Exif:SubjectLocation")
 Block = tuple[bytes, set[str]]  # With the names of the entries that it holds.
 
 
-def _equal(one: Any, other: Any) -> bool:
-    """As `==`, but for arrays too, and NaN equals itself."""
-    return one is other or repr(one) == repr(other)
-
-
 class Packer:
-    """Each method packs what it can, and `report` then names whatever none of them took."""
+    """Each method packs what it can, and `losses` then names whatever none of them took."""
 
     def __init__(self, like: Picture, format_name: str, size: tuple[int, ...]) -> None:
         self.values = dict(like.metadata)
@@ -45,25 +40,22 @@ class Packer:
         self._kept = {name for name in self.values if name.startswith(canon.PREFIX)}
         self._kept_private: set[str] = set()
         self.left_behind = list(like._storage.left_behind)
-        self.keeps_stack = False
         # Private data may repeat anything, so it is not written once an entry has been edited.
         self._edited = not all(map(self._is_unchanged, like._storage.original_metadata))
         # Entries that stay out of Exif. XMP's ISO speed would take the tag of Exif's own.
         self._elsewhere: set[str] = set()
-        if self._is_unchanged(_OLD_ISO) and self.values.get(_ISO) not in (
-            None,
-            self.values[_OLD_ISO],
-        ):
+        iso = self.values.get(_ISO)
+        if self._is_unchanged(_OLD_ISO) and iso not in (None, self.values[_OLD_ISO]):
             self._elsewhere.add(_OLD_ISO)
         self.same_size = like._storage.size in (None, size)
         for name in () if self.same_size else filter(self._is_unchanged, _IN_PIXELS):
             del self.values[name]
 
     def _is_unchanged(self, name: str) -> bool:
-        original = self._storage.original_metadata
-        return (
-            name in self.values and name in original and _equal(self.values[name], original[name])
-        )
+        if name not in self.values or name not in self._storage.original_metadata:
+            return False
+        new, old = self.values[name], self._storage.original_metadata[name]
+        return new is old or repr(new) == repr(old)  # As `==`, but for arrays and NaN too.
 
     def mark_kept(self, names: Iterable[str]) -> None:
         self._kept.update(names)
@@ -101,13 +93,11 @@ class Packer:
         return tags
 
     def exif(self, limit: int | None = None) -> bytes:
-        private = self.private("maker_note", "tags")
+        private, order = self.private("maker_note", "tags"), self._storage.byte_order
 
         def encode(values: Mapping[str, Any]) -> Block:
             tags, names = self._tags_for(values)
-            return exif.block(
-                tags, private.tags, private.maker_note, self._storage.byte_order
-            ), names
+            return exif.block(tags, private.tags, private.maker_note, order), names
 
         if limit and len(encode(self.values)[0]) > limit:  # What we understand comes first.
             self._kept_private -= {"maker_note", "tags"}
@@ -140,11 +130,8 @@ class Packer:
                 if (name not in self._kept or name.startswith("IPTC:"))
                 and (xmp.has_standard_property(name) or not (leave_text and isinstance(value, str)))
             }
-            return xmp.encode(
-                self._storage.xmp,
-                lambda name: name in values and self._is_unchanged(name),
-                additions,
-            )
+            unchanged = set(filter(self._is_unchanged, values))
+            return xmp.encode(self._storage.xmp, unchanged, additions)
 
         packet, names = encode(self.values)
         if limit and len(packet) > limit:
@@ -166,24 +153,22 @@ class Packer:
         self.mark_kept(names)
         return block
 
-    def report(self, losses: list[str]) -> None:
+    def losses(self) -> list[str]:
         names = [name for name, value in self.remaining().items() if not self._implied(name, value)]
-        private = self._storage.private
+        private, original = self._storage.private, self._storage.original_metadata
         for part in (part for part in Private._fields if part not in self._kept_private):
             if part == "blocks":
                 names += dict.fromkeys(name for name, _ in private.blocks)
-            elif part == "iptc" and not iptc.says_more(
-                private.iptc, self._storage.original_metadata
-            ):
+            elif part == "iptc" and not iptc.says_more(private.iptc, original):
                 continue
             elif getattr(private, part):
                 names.append(_PRIVATE_NAMES[part])
-        if self._storage.stack and not self.keeps_stack:
+        if self._storage.stack and self._format != "TIFF":
             names.insert(0, f"the {self._storage.stack.dialect} axes and scale")
-        if names := self.left_behind + [self._described(name) for name in names]:
-            more = f" and {len(names) - _NAMES_SHOWN} more" * (len(names) > _NAMES_SHOWN)
-            shown = ", ".join(names[:_NAMES_SHOWN])
-            losses.append(f"this {self._format} could not keep some metadata: {shown}{more}")
+        names = self.left_behind + [self._described(name) for name in names]
+        more = f" and {len(names) - _NAMES_SHOWN} more" * (len(names) > _NAMES_SHOWN)
+        shown = ", ".join(names[:_NAMES_SHOWN])
+        return [f"this {self._format} could not keep some metadata: {shown}{more}"] if names else []
 
     def _implied(self, name: str, value: Any) -> bool:
         if name == "PixelAspectRatio" and "XResolution" in self._kept:
@@ -192,5 +177,6 @@ class Packer:
 
     def _described(self, name: str) -> str:
         value = self.values.get(name)
-        is_long = isinstance(value, str) and len(value) > 1000
-        return f"{name} (a text of {len(value)} characters)" if is_long and value else name
+        if isinstance(value, str) and len(value) > 1000:
+            return f"{name} (a text of {len(value)} characters)"
+        return name

@@ -110,7 +110,7 @@ def decode(packet: bytes) -> dict[str, Any]:
 
 
 def encode(
-    packet: bytes, is_unchanged: Callable[[str], bool], additions: Mapping[str, Any]
+    packet: bytes, unchanged: set[str], additions: Mapping[str, Any]
 ) -> tuple[bytes, set[str]]:
     """What is still true of a packet, with additions, and the names of all that it then holds."""
     if not (packet or additions):  # Most files need not wait for the import of an XML parser.
@@ -121,16 +121,15 @@ def encode(
     dropped = set()
     for description, node in list(_properties(document)):
         names = _entries(node)
-        if names and all(map(is_unchanged, names)):
+        if names and names.keys() <= unchanged:
             held.update(names)
             present[node.nodeName] = list(names.values())
         elif node.nodeType == node.ATTRIBUTE_NODE:
             description.removeAttributeNode(node)
         else:
             dropped.add(node)
-    for description in {
-        node.parentNode for node in dropped
-    }:  # One by one would take quadratic time.
+    # Removing them one by one would take quadratic time.
+    for description in {node.parentNode for node in dropped}:
         description.childNodes[:] = [each for each in description.childNodes if each not in dropped]
     root = document.getElementsByTagNameNS(_RDF, "RDF")[0]
     declared = dict(re.findall(r'xmlns:([^=\s]+)="([^"&]+)"', document.toxml()))
@@ -244,11 +243,9 @@ def _typed(name: str, words: str) -> Any:
         return int(value)
     if re.fullmatch(r"[-+]?\d{1,9}\.\d+", value):
         return float(value)
-    if name.startswith(("exif:", "XRes", "YRes")) and re.fullmatch(
-        r"-?\d{1,10}/[1-9]\d{0,9}", value
-    ):
-        numerator, denominator = map(int, value.split("/"))
-        return numerator / denominator
+    fraction = re.fullmatch(r"(-?\d{1,10})/([1-9]\d{0,9})", value)
+    if fraction and name.startswith(("exif:", "XRes", "YRes")):
+        return int(fraction[1]) / int(fraction[2])
     return words
 
 
@@ -256,9 +253,8 @@ def _add(root: Any, declared: Mapping[str, str], own: str, value: Any) -> bool:
     """Add a property, if its namespace is known and its value has a form in XMP."""
     prefix, _, local = own.partition(":")
     document, namespace = root.ownerDocument, _NAMESPACES.get(prefix) or declared.get(prefix)
-    if not (
-        namespace and re.fullmatch(r"[A-Za-z_][\w.-]*", local, re.ASCII) and text.is_scalar(value)
-    ):
+    is_name = re.fullmatch(r"[A-Za-z_][\w.-]*", local, re.ASCII)
+    if not (namespace and is_name and text.is_scalar(value)):
         return False
     words = str(bool(value) if own == "xmpRights:Marked" else value)
     if not text.is_unicode(words):  # XML has no room for raw bytes, and most are Latin-1.

@@ -1,7 +1,6 @@
 """Choosing the pages of a TIFF, and gathering what its tags say."""
 
 import math
-import struct
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -35,7 +34,7 @@ def decode(file: IO[bytes], every_page: bool) -> Decoded:
         samples.require_developed(tiff)
         samples.require_supported(first)
         found = Gathered()
-        _gather(tiff, file, found)
+        _gather(tiff, found)
         # In ImageJ, a palette only colours the display of measurements, which a stack should keep.
         as_stored = every_page and tiff.is_imagej
         stack = stacks.describe(tiff, found, as_stored)
@@ -78,19 +77,15 @@ def _first_page(tiff: Any, found: Gathered) -> _Selection:
     pages = iter(tiff.pages)
     first = next(pages)
     more = first.imagedepth > 1 or stacks.pages_in_run(tiff) > 1 or _is_cut_short(tiff, first)
-    return _Selection(
-        [first], more=more or any(_is_picture(page.aspage(), found) for page in pages)
-    )
+    more = more or any(_is_picture(page.aspage(), found) for page in pages)
+    return _Selection([first], more=more)
 
 
 def _is_cut_short(tiff: Any, page: Any) -> bool:
     """Whether a page points to a next one that is not there. tifffile would only log that."""
-    form, file = tiff.tiff, tiff.filehandle
-    file.seek(page.offset)
-    (count,) = struct.unpack(form.tagnoformat, file.read(form.tagnosize))
-    file.seek(page.offset + form.tagnosize + count * form.tagsize)
-    pointer = file.read(form.offsetsize).ljust(form.offsetsize, b"\0")
-    return struct.unpack(form.offsetformat, pointer)[0] != 0 and page.index + 1 == len(tiff.pages)
+    layout = Layout(tiff.byteorder, tiff.is_bigtiff)
+    following = directories.read(tiff.filehandle, page.offset, layout).following
+    return following != 0 and page.index + 1 == len(tiff.pages)
 
 
 def _all_pages(tiff: Any, found: Gathered, as_stored: bool) -> _Selection:
@@ -157,8 +152,8 @@ def _pixels(selection: _Selection, first: Any, channels: int, as_stored: bool) -
     return pixels.reshape(count, *page.shape[1:])
 
 
-def _gather(tiff: Any, file: IO[bytes], found: Gathered) -> None:
-    first, others = tiff.pages.first, []
+def _gather(tiff: Any, found: Gathered) -> None:
+    first, file, others = tiff.pages.first, tiff.filehandle, []
     with found.sparing_the_picture("tags"):
         layout = Layout(tiff.byteorder, tiff.is_bigtiff)
         main = directories.read(file, first.offset, layout)
@@ -175,7 +170,7 @@ def _gather(tiff: Any, file: IO[bytes], found: Gathered) -> None:
             found.left_behind.append(tifffile.TIFF.TAGS.get(tag.code, f"tag {tag.code}"))
         else:
             carried.append(tag)
-    found.add_private_tags(carried, tiff.filehandle.size)
+    found.add_private_tags(carried, file.size)
     values = found.values
     across, down = values.get("XResolution"), values.get("YResolution")
     if isinstance(across, float) and isinstance(down, float) and across > 0:

@@ -26,12 +26,10 @@ _POINTERS = {exif.CAMERA: "ExifTag", exif.GPS: "GPSTag"}
 def encode(file: IO[bytes], draft: Draft) -> None:
     if math.prod(draft.pixels.shape[:-3]) == 1:
         draft = replace(draft, pixels=draft.pixels.reshape(draft.pixels.shape[-3:]))
-    pixels, storage = draft.pixels, draft.like._storage
-    packer = draft.packer
+    pixels, storage, packer = draft.pixels, draft.like._storage, draft.packer
     tags = packer.exif_tags()
     main = {tag.code: tag for tag in tags[exif.MAIN]}
     stack_options, whole = stacks.options_for(draft)
-    packer.keeps_stack = True
     if storage.stack and not whole:
         packer.left_behind.append(f"the {storage.stack.dialect} axes")
     options = _sample_options(draft) | _take_own_tags(main) | stack_options
@@ -71,9 +69,8 @@ def _sample_options(draft: Draft) -> dict[str, Any]:
 def _take_own_tags(main: dict[int, Tag]) -> dict[str, Any]:
     """Remove the tags that tifffile has keywords for, and return those keywords."""
     across, down, unit, software = (main.pop(code, None) for code in (*exif.RESOLUTION, _SOFTWARE))
-    options: dict[str, Any] = {
-        "software": directories.content(software, "<") if software else False
-    }
+    program = directories.content(software, "<") if software else False
+    options: dict[str, Any] = {"software": program}
     steps = [each.values[0] for each in (across, down or across) if each]
     if across and all(0 < step < 2**32 for step in steps):
         options["resolution"] = tuple(directories.fraction(step, 2**32 - 1) for step in steps)

@@ -163,10 +163,7 @@ def _through_libtiff(page: Any) -> np.ndarray:
     file.seek(0)
     pixels = imagecodecs.tiff_decode(file.read(), page.index, asrgb=not is_linear(first))
     if is_linear(first):
-        return (
-            colour.with_srgb_primaries(pixels, colour.XYZ)
-            if pixels.ndim == 3
-            else pixels[..., None]
-        )
+        is_grey = pixels.ndim == 2
+        return pixels[..., None] if is_grey else colour.with_srgb_primaries(pixels, colour.XYZ)
     flips = _LIBTIFF_FLIPS.get(first.tags.valueof("Orientation", 1), ())
     return np.flip(pixels[..., : first.samplesperpixel], flips)

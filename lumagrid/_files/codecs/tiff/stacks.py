@@ -98,9 +98,8 @@ def pages_in_run(tiff: Any) -> int:
     if tiff.pages.is_multipage or not first.is_contiguous or first.dataoffsets[0] < first.offset:
         return 1
     # Programs that take one page out of a stack often leave its description as it was.
-    if tiff.filehandle.size - first.dataoffsets[0] - first.nbytes < min(
-        first.nbytes // 4, _PADDING
-    ):
+    bytes_after = tiff.filehandle.size - first.dataoffsets[0] - first.nbytes
+    if bytes_after < min(first.nbytes // 4, _PADDING):
         return 1
     if tiff.is_imagej and not tiff.is_ome:
         return int(tiff.imagej_metadata.get("images", 1))
@@ -185,14 +184,10 @@ def _imagej(stack: Stack, draft: Draft, same_axes: bool) -> tuple[dict[str, Any]
         "metadata": None,
         "extratags": list(tifffile.imagej_metadata_tag(extras, "<")),
     }
-    table = stack.lookup_table
-    if draft.channels.total == 1 and stack.inverted:
+    table, is_grey = stack.lookup_table, draft.channels.total == 1
+    if is_grey and stack.inverted:
         options["photometric"] = "miniswhite"
-    elif (
-        draft.channels.total == 1
-        and table is not None
-        and table.shape[1] == 256**draft.pixels.itemsize
-    ):
+    elif is_grey and table is not None and table.shape[1] == 256**draft.pixels.itemsize:
         options.update(photometric="palette", colormap=table)
     return options, whole
 
