@@ -16,7 +16,7 @@ _PAIRS = [
     *((f"{start}XResolution", f"{start}YResolution") for start in ("", "tiff:", "Exif:FocalPlane")),
     *((f"{start}:w", f"{start}:h") for start in ("stArea", "stDim")),
 ]
-_OTHER_REGIONS = re.compile("MPReg:Rectangle|Iptc4xmpExt:rb.*")
+_OTHER_REGIONS = re.compile("MPReg:Rectangle|Iptc4xmpExt:rb.*|GeoTIFF:(Model|RPC).*")
 
 
 class _Turn(NamedTuple):

@@ -235,6 +235,10 @@ REFUSED = {
     "may be labels.tif": lambda: tiff_of(sample(1), colormap=np.zeros((3, 256), "u2")),
     "12 bits were stretched.tif": lambda: tiff_of(sample(1, "uint16") >> 4, bitspersample=12),
     "inverted.tif": lambda: tiff_of(sample(1), photometric="miniswhite"),
+    "cannot be turned.tif": lambda: tiff_of(
+        sample(), extratags=[(274, "H", 1, 3), (33922, "d", 6, (0, 0, 0, 5, 5, 0))]
+    ),
+    "tag 50000.tif": lambda: tiff_of(sample(), extratags=[(50000, "q", 1, -5)]),
     "tifffile axes.tif": lambda: tiff_of(sample(1)[None, None], metadata={"axes": "TZYX"}),
     "without loss.avif": lambda: imagecodecs.avif_encode(sample(), 100, speed=10),
     "without loss.jpg": lambda: imagecodecs.jpeg8_encode(sample(), lossless=True),

@@ -12,7 +12,7 @@ from lumagrid._loading import load
 BYTE, ASCII, SHORT, LONG, RATIONAL, UNDEFINED = 1, 2, 3, 4, 5, 7
 SIGNED_LONG, SIGNED_RATIONAL, DOUBLE, POINTER, LONG8 = 9, 10, 12, 13, 16
 # The letters of `struct` for the types that hold numbers. A rational is two numbers.
-_LETTERS = dict(zip((3, 4, 5, 6, 8, 9, 10, 11, 12, 13, 16), "HIIbhiifdIQ", strict=True))
+_LETTERS = dict(zip((3, 4, 5, 6, 8, 9, 10, 11, 12, 13, 16, 17), "HIIbhiifdIQq", strict=True))
 _UTF8 = 129  # Exif 3.0 has this type for what everyone had been storing as ASCII.
 _MAX_ENTRIES = 4096
 

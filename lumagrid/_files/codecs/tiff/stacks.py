@@ -235,6 +235,7 @@ def _shaped(stack: Stack, draft: Draft, same_axes: bool) -> tuple[dict[str, Any]
         return {"metadata": notes}, True
     # The samples of a pixel may have moved to the end. Other axes hold only where they were.
     others = str(notes.pop("axes")).replace("S", "")
-    if same_axes and others.endswith("YX") and len(others) == len(batch) + 2:
-        notes["axes"] = others + "S" * (channels > 1)
-    return {"metadata": notes}, "axes" in notes
+    if not (same_axes and others.endswith("YX") and len(others) >= len(batch) + 2):
+        return {"metadata": notes}, False
+    notes["axes"] = others[: len(batch)] + "YX" + "S" * (channels > 1)
+    return {"metadata": notes}, len(others) == len(batch) + 2  # Or axes of length 1 are gone.
