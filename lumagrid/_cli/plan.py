@@ -66,9 +66,10 @@ def _list(folder: Path, recursive: bool, output: Path) -> list[Source]:
                 deeper.append(subfolder / entry.name)
         waiting += reversed(deeper)
     if skipped:
-        names = ", ".join(skipped[:_NAMES_SHOWN]) + ", ..." * (len(skipped) > _NAMES_SHOWN)
+        more = len(skipped) - _NAMES_SHOWN
+        names = ", ".join(skipped[:_NAMES_SHOWN]) + f" and {more} more" * (more > 0)
         folders = "links to folders" if recursive else "subfolders (see --recursive)"
-        say("note", f"{folder}: skipped {len(skipped)} {folders} or unsupported files: {names}")
+        say("note", f"{folder}: {folders} and unsupported files are skipped: {names}")
     return images
 
 
