@@ -40,7 +40,7 @@ jobs:
       - name: Run the tests
         run: |
           python -m pip install -e '.[test]'
-          python -m pytest -n auto --dist worksteal
+          python -m pytest -n auto
 
       - name: Build the wheel
         run: LUMAGRID_PRECOMPILE=release python -m pip wheel --no-deps --wheel-dir dist .
