@@ -42,6 +42,7 @@ class IdleDriver:
         addresses = count(2**40, 2**32)
         self._answers = {
             "cuDeviceGetAttribute": lambda: 9,
+            "cuDriverGetVersion": lambda: 99_000,
             "cuMemAllocFromPoolAsync": addresses.__next__,
             "cuMemHostAlloc": self._host_memory,
             "cuStreamIsCapturing": int,
