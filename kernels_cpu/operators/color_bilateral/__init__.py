@@ -120,6 +120,7 @@ def _plan(
         pitch=ring.pitch,
         ring_rows=ring.rows,
         ring_pitch=ring.row_pitch,
+        running_pitch=_running_planes(channels) * ring.pitch,
         starts_pitch=ring.across + 1,
     )
     return Plan(_filter_tile, (), images, scratch, stage, on_unit_scale=True), make_job
@@ -176,6 +177,7 @@ def _scratch(
         nearness=listed,
         influences=ring.influences,
         weight_places=listed if in_pairs else 0,
+        running=(settings.radius + 1) * _running_planes(channels) * pitch if in_pairs else 0,
         profile=_ACROSS * cell + 2 * LANES,
         bins=(listed + 1) * (terms + BIN_EXTRAS) + LANES if cell else 0,
         column_starts=ring.across + 1,
@@ -191,6 +193,10 @@ def _scratch(
         addends=QUAD * bins_pitch,
         sums=ring.across * MOST_BINS * sums_per_bin.py_func(terms),
     )
+
+
+def _running_planes(channels: int) -> int:
+    return -(-channels // LARGEST_GROUP) * (1 + LARGEST_GROUP)
 
 
 def _averager(colours: int, channels: int, in_pairs: bool, by_bins: bool) -> int:

@@ -61,6 +61,7 @@ class Job(NamedTuple):
     pitch: int  # Of a plane.
     ring_rows: int  # Of pixels for the exact filter, and otherwise of cells.
     ring_pitch: int
+    running_pitch: int
     starts_pitch: int
 
 
@@ -81,9 +82,12 @@ class Scratch(NamedTuple):
     places: Ints  # (listed): for the exact filter, where each is in the ring.
     nearness: Floats  # (listed): the part of its exponent that is the same for all pixels.
     # (neighbours that one vector of pixels reaches + 1, LANES): their weights. For pairs, this is
-    # (count_weight_rows, pitch): the rings of weights.
+    # (count_weight_rows, pitch).
     influences: Floats
-    weight_places: Ints  # (listed): for pairs, where in those rings each neighbour's weights are.
+    weight_places: Ints  # (listed): for pairs, where in those rows each neighbour's weights are.
+    # (radius + 1, groups of channels, 1 + LARGEST_GROUP, pitch): for pairs in a wide disc, a ring
+    # of the unfinished rows' sums. A group has the sum of the weights, and then each channel's.
+    running: Floats
     # The rest is for bins.
     profile: Floats  # (LANES + 5 × cell + LANES): the job's, between two vectors of NOTHING.
     bins: Floats  # (listed + 1, size) and a spare vector: the ring's bins, from left to right.

@@ -1,12 +1,14 @@
 """The exact colour bilateral filter without `weights`, which finds each weight once for two pixels.
 
 Pixel p weighs q just as q weighs p. So weights are found only for the offsets in the lower half of
-the disc, a whole row at a time, and each offset has a ring of such rows:
+the disc, a whole row at a time. Such a row starts |dx| columns before the tile, and is indexed by
+the left pixel of each pair. In a small disc, each offset keeps a ring of them:
 
     the neighbour at +(dy, dx)    has the weight that was found in this row, at this column
     the neighbour at -(dy, dx)    has the one that was found dy rows above, dx columns to the left
 
-A row of weights starts |dx| columns before the tile, and is indexed by the left pixel of each pair.
+The rings grow with the cube of the radius, and a wide disc's would leave the cache. There, the
+weights between two rows are used at once, to add each row to the other's running sums.
 """
 
 import math
@@ -16,6 +18,8 @@ from numba import float32
 
 from kernels_cpu.jit.compiling import inline
 from kernels_cpu.operators.color_bilateral.layout import (
+    LARGEST_GROUP,
+    Channels,
     Job,
     Scratch,
     colour_distance,
@@ -26,9 +30,19 @@ from kernels_cpu.rows.common import clear
 from kernels_cpu.rows.powers import quick_exp2
 from kernels_cpu.rows.prefetching import fetch, upcoming
 from kernels_cpu.runtime.tiles import Tile
-from kernels_cpu.simd import LANES, Floats, load_like, maximum, minimum, repeat, store, uniform
+from kernels_cpu.simd import (
+    LANES,
+    Floats,
+    Vector,
+    load_like,
+    maximum,
+    minimum,
+    repeat,
+    store,
+    uniform,
+)
 
-LARGEST_RADIUS = 12  # The rings grow with its cube, and would leave the cache.
+LARGEST_RADIUS, LARGEST_WITH_RINGS = 12, 4
 # An exponential is a long chain of steps, so the processor needs several vectors to work on.
 VECTORS_AT_ONCE = 4
 # A pixel's own weight. The widest disc's then add up to less than 1, so that no sum overflows.
@@ -37,7 +51,9 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 
 def count_weight_rows(radius: int) -> int:
-    """Those in all the rings, and a first one of zeros for neighbours above or below the image."""
+    """Those between two rows of pixels, or else those in all the rings and one of zeros."""
+    if radius > LARGEST_WITH_RINGS:
+        return 2 * radius + 1
     lower = ((dy + 1) * (2 * math.isqrt(radius**2 - dy**2) + 1) for dy in range(1, radius + 1))
     return 1 + radius + sum(lower)
 
@@ -47,27 +63,27 @@ def average_row(
     job: Job, scratch: Scratch, tile: Tile, y: int, row: Floats, colours: int, group: int
 ) -> None:
     """Fill `scratch.result`."""
-    neighbours = _weigh_pairs(job, scratch, tile, y, colours)
+    is_wide = job.radius > LARGEST_WITH_RINGS
+    if is_wide:
+        _exchange_rows(job, scratch, tile, y, colours, group)
+    listed = _fill_rings(job, scratch, tile, y, 0 if is_wide else job.radius, colours)
     next_row = upcoming(job.image, tile.image, y + job.radius + 1, tile.left)
     out_row = upcoming(job.out, tile.image, y, tile.left)
     pitch, own_weight = job.pitch, repeat(uniform(2.0**_OWN_EXPONENT), 2)
     for channel in range(0, job.image.channels, group):
-        start = (job.values + channel) * pitch
+        running = _running_sums(job, scratch, y, channel)
         for x in range(0, tile.right - tile.left, 2 * LANES):
             for half in (x, x + LANES):
                 fetch(next_row, half, group)
                 fetch(out_row, half, group)
-            values, weights = scratch.ring + start + x, scratch.influences + x
-            total, own = own_weight, pixel_values(row + start + x, pitch, own_weight)
-            first, second = own_weight * own[0], own_weight * own[1]
-            third, fourth = own_weight * own[2], own_weight * own[3]
-            for i in range(neighbours):
-                weight = load_like(weights + scratch.weight_places[i], total)
-                other = pixel_values(values + scratch.places[i], pitch, total)
-                first, second = first + weight * other[0], second + weight * other[1]
-                third, fourth = third + weight * other[2], fourth + weight * other[3]
-                total += weight
-            sums, inverse = (first, second, third, fourth), 1 / total
+            place = (job.values + channel) * pitch + x
+            total, own = own_weight, pixel_values(row + place, pitch, own_weight)
+            sums = total * own[0], total * own[1], total * own[2], total * own[3]
+            if is_wide:
+                total += load_like(running + x, total)
+                sums = _add_times(sums, 1, pixel_values(running + pitch + x, pitch, total))
+            total, sums = _add_listed(job, scratch, total, sums, place, x, listed)
+            inverse = 1 / total
             for c in range(group):
                 mean = sums[c] * inverse
                 if job.guided:  # Then values have no range, and rounding could pass the largest.
@@ -76,12 +92,31 @@ def average_row(
 
 
 @inline
-def _weigh_pairs(job: Job, scratch: Scratch, tile: Tile, y: int, colours: int) -> int:
-    """Bring the rings up to row y, list its neighbours, and return their number."""
+def _add_listed(
+    job: Job, scratch: Scratch, total: Vector, sums: Channels, place: int, x: int, listed: int
+) -> tuple[Vector, Channels]:
+    """Add the listed neighbours of the pixels at x, whose values lie at `place` in a row."""
+    values, weights = scratch.ring + place, scratch.influences + x
+    for i in range(listed):
+        weight = load_like(weights + scratch.weight_places[i], total)
+        sums = _add_times(sums, weight, pixel_values(values + scratch.places[i], job.pitch, total))
+        total += weight
+    return total, sums
+
+
+@inline
+def _add_times(sums: Channels, weight: Vector, values: Channels) -> Channels:
+    first, second = sums[0] + weight * values[0], sums[1] + weight * values[1]
+    return first, second, sums[2] + weight * values[2], sums[3] + weight * values[3]
+
+
+@inline
+def _fill_rings(job: Job, scratch: Scratch, tile: Tile, y: int, reach: int, colours: int) -> int:
+    """Bring the rings up to row y. List and count its neighbours up to `reach` rows away."""
     pitch, height, ring, listed = job.pitch, job.image.height, job.pitch, 0
-    if y == tile.top:
+    if y == tile.top:  # The first row of weights is for neighbours above or below the image.
         clear(scratch.influences, pitch)
-    for dy in range(min(job.radius + 1, height)):
+    for dy in range(min(reach + 1, height)):
         chord, slots = scratch.chords[dy], dy + 1
         has_below, has_above = y + dy < height, y - dy >= 0
         below = pixel_row(job, y + dy if has_below else y)
@@ -100,6 +135,50 @@ def _weigh_pairs(job: Job, scratch: Scratch, tile: Tile, y: int, colours: int) -
             scratch.weight_places[listed + 1] = ring + oldest + max(-dx, 0) if has_above else 0
             ring, listed = ring + slots * pitch, listed + 2
     return listed
+
+
+@inline
+def _exchange_rows(
+    job: Job, scratch: Scratch, tile: Tile, y: int, colours: int, group: int
+) -> None:
+    """Complete the running sums of row y, and add that row to the sums of the rows below it."""
+    pitch, first = job.pitch, max(y - job.radius, 0) if y == tile.top else y
+    for new in range(y if y == tile.top else y + job.radius, y + job.radius + 1):
+        clear(_running_sums(job, scratch, new, 0), job.running_pitch)
+    for upper in range(first, y + 1):
+        for lower in range(max(upper + 1, y), min(upper + job.radius + 1, job.image.height)):
+            rows = scratch.ring + pixel_row(job, upper), scratch.ring + pixel_row(job, lower)
+            chord = scratch.chords[lower - upper]
+            for i, dx in enumerate(range(-chord, chord + 1)):
+                _weigh(job, tile, rows, lower - upper, dx, scratch.influences + i * pitch, colours)
+            if upper == y:
+                _add_row(job, scratch, tile, upper, lower, group)
+            _add_row(job, scratch, tile, lower, upper, group)
+
+
+@inline
+def _add_row(job: Job, scratch: Scratch, tile: Tile, y: int, other: int, group: int) -> None:
+    """Add another row to the running sums of row y, by the weights that were just found."""
+    pitch, chord, two_vectors = job.pitch, scratch.chords[abs(other - y)], repeat(uniform(0), 2)
+    middle = pixel_row(job, other)
+    for i in range(2 * chord + 1):
+        dx = i - chord if other > y else chord - i
+        scratch.places[i], scratch.weight_places[i] = middle + dx, i * pitch + max(dx, 0)
+    for channel in range(0, job.image.channels, group):
+        running, values = _running_sums(job, scratch, y, channel), (job.values + channel) * pitch
+        for x in range(0, tile.right - tile.left, 2 * LANES):
+            total = load_like(running + x, two_vectors)
+            sums = pixel_values(running + pitch + x, pitch, total)
+            total, sums = _add_listed(job, scratch, total, sums, values + x, x, 2 * chord + 1)
+            store(running + x, total)
+            for c in range(group):
+                store(running + (1 + c) * pitch + x, sums[c])
+
+
+@inline
+def _running_sums(job: Job, scratch: Scratch, y: int, channel: int) -> Floats:
+    planes_before = channel // LARGEST_GROUP * (1 + LARGEST_GROUP)
+    return scratch.running + y % (job.radius + 1) * job.running_pitch + planes_before * job.pitch
 
 
 @inline

@@ -170,7 +170,7 @@ def test_the_ends_of_each_parameter(kernels, options):
 
 
 @pytest.mark.parametrize("guided", [False, True])
-@pytest.mark.parametrize("radius", [1, 4, 12])
+@pytest.mark.parametrize("radius", [1, 4, 5, 12])
 def test_weights_that_pairs_share_hold_across_strips_and_bands(radius, guided):
     """Weights of 1 change nothing, but lead to the loop that weighs every neighbour anew."""
     image = photo(130, 1100)
