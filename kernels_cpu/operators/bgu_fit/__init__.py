@@ -1,9 +1,11 @@
 """Fitting the maps of guided upsampling, in float64. `layout.py` says where things are kept.
 
 The first two stages find each image's prior. The third streams like the bilateral filter: a row of
-cells is splatted and blurred along the bins and x into a ring, and blurring the ring along y gives
-a row of systems to solve. Each band must splat six rows more than it solves. So a small grid, whose
-bands would be thin, is kept whole by the third stage and solved by a fourth.
+cells is splatted and blurred along x into a ring, and blurring the ring along y and the bins gives
+a row of systems to solve. The bins come last, because until then many are empty and can be skipped.
+
+Each band must splat six rows more than it solves. So a small grid, whose bands would be thin, is
+kept whole by the third stage and solved by a fourth.
 """
 
 from functools import lru_cache
@@ -14,13 +16,7 @@ from numba import float32
 
 from kernels_cpu.jit.compiling import inline, routine
 from kernels_cpu.operators.bgu_fit.layout import RADIUS, TAPS, Job, Scratch
-from kernels_cpu.operators.bgu_fit.splat import (
-    add_systems,
-    locate_nodes,
-    node_spacing,
-    splat,
-    sum_bands,
-)
+from kernels_cpu.operators.bgu_fit.splat import add_systems, prepare_histogram, splat, sum_bands
 from kernels_cpu.rows.common import clear
 from kernels_cpu.rows.pixels import address, reading
 from kernels_cpu.rows.solve import SIZE, solve
@@ -78,14 +74,15 @@ def _plan(
     bands = -(-height // band_rows) if settings.prior == "global" else 0
     cells = min(_STRIP_NODES, columns) + 2 * RADIUS
     pitch = padded(min(cells * cell, width))
-    strip_size = padded((cells * (depth + RADIUS) + RADIUS) * system_size)
+    strip_size = padded(cells * depth * system_size)
     grid_pitch = padded(columns * depth * system_size)
     grid_size = images * (rows + 2 * RADIUS) * grid_pitch
     whole_grid = grid_size <= _WHOLE_GRID_DOUBLES_PER_THREAD * plans.POOL_SIZE
     if not whole_grid:
         grid_pitch = padded(min(_STRIP_NODES, columns) * depth * system_size)
     ring_size = 0 if whole_grid else TAPS * grid_pitch
-    require_room(8 * (2 * strip_size + ring_size), "the fit", "use fewer bins or fewer channels")
+    doubles = strip_size + ring_size + (LANES + 1) * depth * system_size
+    require_room(8 * doubles, "the fit", "use fewer bins or fewer channels")
     scratch = Scratch(
         band_sums=Shared(images * bands * system_size),
         priors=Shared(images * outputs * SIZE),
@@ -98,7 +95,9 @@ def _plan(
         nodes=pitch,
         offsets=pitch,
         histogram=strip_size,
-        blurred=strip_size,
+        filled=2 * TAPS,
+        node=(depth + 2 * RADIUS) * system_size,
+        blurred=LANES * depth * system_size,
         ring=ring_size,
         solutions=outputs * SIZE * LANES,
         coefficients=SIZE * LANES,
@@ -134,21 +133,24 @@ def _plan(
 @routine
 def _run_stage(job: Job, scratch: Scratch, tile: Tile) -> int:
     faults = 0
+    for slot in range(TAPS):  # Nothing is known yet about the rows, so no bin may be skipped.
+        scratch.filled[slot], scratch.filled[TAPS + slot] = 0, job.depth
     if tile.stage == _SUM_BANDS:
         sum_bands(job, scratch, tile)
     elif tile.stage == _CHOOSE_PRIOR:
         _choose_prior(job, scratch, tile.image)
     elif tile.stage == _SPLAT:
-        locate_nodes(job, scratch, tile)
+        prepare_histogram(job, scratch, tile)
         # With a whole grid, the stage's rows already include the margins.
         for row in range(tile.top - RADIUS, tile.bottom + (-RADIUS if job.whole_grid else RADIUS)):
-            faults |= splat(job, scratch, tile, row)
-            _blur_bins_and_x(job, scratch, tile, row)
+            found, first_bin, stop_bin = splat(job, scratch, tile, row)
+            faults |= found
+            _blur_x(job, scratch, tile, row, first_bin, stop_bin)
             if not job.whole_grid and row - RADIUS >= tile.top:
-                _blur_y_and_solve(job, scratch, tile, row - RADIUS)
+                _finish_row(job, scratch, tile, row - RADIUS)
     elif tile.stage == _SOLVE:
         for row in range(tile.top, tile.bottom):
-            _blur_y_and_solve(job, scratch, tile, row)
+            _finish_row(job, scratch, tile, row)
     return faults
 
 
@@ -178,7 +180,7 @@ def _choose_prior(job: Job, scratch: Scratch, image: int) -> None:
 
 @inline
 def _grid_row(job: Job, scratch: Scratch, tile: Tile, row: int) -> Doubles:
-    """A tile's part of a row of nodes that has been blurred along the bins and x."""
+    """A tile's part of a row of nodes that has been blurred along x."""
     if not job.whole_grid:
         return scratch.ring + row % TAPS * job.grid_pitch
     rows_before = tile.image * (job.rows + 2 * RADIUS) + RADIUS + row
@@ -191,22 +193,27 @@ def _taps(a: Vector, b: Vector, c: Vector, d: Vector, e: Vector, f: Vector, g: V
 
 
 @inline
-def _blur_bins_and_x(job: Job, scratch: Scratch, tile: Tile, row: int) -> None:
-    nodes, node_size = tile.right - tile.left, job.depth * job.system_size
-    for node in range(nodes + 2 * RADIUS):
-        bins, out = scratch.histogram + node * node_spacing(job), scratch.blurred + node * node_size
-        _blur_along(bins, job.system_size, job.depth, out)
-    _blur_along(scratch.blurred, node_size, nodes, _grid_row(job, scratch, tile, row))
+def _blur_x(job: Job, scratch: Scratch, tile: Tile, row: int, first: int, stop: int) -> None:
+    """Blur the histogram, whose pixels lie in the bins from `first` to `stop`, and empty it."""
+    nodes, size, slot = tile.right - tile.left, job.system_size, row % TAPS
+    # The bins that the ring's oldest row filled are blurred too, which overwrites them with zeros.
+    low, high = min(first, scratch.filled[slot]), max(stop, scratch.filled[TAPS + slot])
+    cells, out = scratch.histogram + low * size, _grid_row(job, scratch, tile, row) + low * size
+    _blur_along(cells, (high - low) * size, job.depth * size, nodes, out)
+    for cell in range(nodes + 2 * RADIUS):
+        clear(scratch.histogram + (cell * job.depth + first) * size, (stop - first) * size)
+    if not job.whole_grid:
+        scratch.filled[slot], scratch.filled[TAPS + slot] = first, stop
 
 
 @routine
-def _blur_along(items: Doubles, size: int, count: int, out: Doubles) -> None:
-    """Blur a run of items of `size` doubles, which has RADIUS more on each side than the result.
+def _blur_along(items: Doubles, length: int, size: int, count: int, out: Doubles) -> None:
+    """Blur the first `length` doubles of items of `size`, which have RADIUS more on each side.
 
     The taps slide along in registers, so each number is loaded only once.
     """
-    for next_i in range(0, size, _DOUBLES):
-        i = min(next_i, size - _DOUBLES)
+    for next_i in range(0, length, _DOUBLES):
+        i = min(next_i, length - _DOUBLES)
         a, b, c = _three_items(items + i, size)
         d, e, f = _three_items(items + 3 * size + i, size)
         for item in range(count):
@@ -222,23 +229,39 @@ def _three_items(first: Doubles, size: int) -> tuple[Vector, Vector, Vector]:
 
 
 @routine
-def _blur_y_and_solve(job: Job, scratch: Scratch, tile: Tile, row: int) -> None:
-    systems = (tile.right - tile.left) * job.depth
-    outputs, terms = job.outputs, job.source.colours + 1
+def _finish_row(job: Job, scratch: Scratch, tile: Tile, row: int) -> None:
+    """Blur along y and the bins, and solve: LANES nodes at a time, so that they stay in cache."""
+    size, node_size = job.system_size, job.depth * job.system_size
+    low, high = job.depth, 0
+    for slot in range(TAPS):
+        low, high = min(low, scratch.filled[slot]), max(high, scratch.filled[TAPS + slot])
     a, b = _grid_row(job, scratch, tile, row - 3), _grid_row(job, scratch, tile, row - 2)
     c, d = _grid_row(job, scratch, tile, row - 1), _grid_row(job, scratch, tile, row)
     e, f = _grid_row(job, scratch, tile, row + 1), _grid_row(job, scratch, tile, row + 2)
     g = _grid_row(job, scratch, tile, row + 3)
-    node = (tile.image * job.rows + row) * job.columns + tile.left
-    maps = job.maps + node * job.depth * outputs * terms
-    prior = scratch.priors + tile.image * outputs * SIZE
+    clear(scratch.node, node_size + 2 * RADIUS * size)
+    for first in range(0, tile.right - tile.left, LANES):
+        nodes = min(LANES, tile.right - tile.left - first)
+        for node in range(nodes):
+            for next_i in range(low * size, high * size, LANES):
+                in_node = min(next_i, high * size - LANES)
+                i = (first + node) * node_size + in_node
+                above = load(a + i), load(b + i), load(c + i)
+                below = load(e + i), load(f + i), load(g + i)
+                store(scratch.node + RADIUS * size + in_node, _taps(*above, load(d + i), *below))
+            _blur_along(scratch.node, size, size, job.depth, scratch.blurred + node * node_size)
+        _solve_nodes(job, scratch, tile.image, row * job.columns + tile.left + first, nodes)
+
+
+@inline
+def _solve_nodes(job: Job, scratch: Scratch, image: int, node: int, nodes: int) -> None:
+    """Turn the systems in `scratch.blurred` into the maps of an image's nodes from `node` on."""
+    outputs, terms, systems = job.outputs, job.source.colours + 1, nodes * job.depth
+    maps = job.maps + (image * job.rows * job.columns + node) * job.depth * outputs * terms
+    prior = scratch.priors + image * outputs * SIZE
     for first in range(0, systems, LANES):
-        count, start = min(LANES, systems - first), first * job.system_size
-        for i in range(start, start + count * job.system_size, LANES):
-            above = load(a + i), load(b + i), load(c + i)
-            below = load(e + i), load(f + i), load(g + i)
-            store(scratch.blurred + (i - start), _taps(*above, load(d + i), *below))
-        store(scratch.offsets, minimum(iota(), count - 1) * job.system_size)
+        count = min(LANES, systems - first)
+        store(scratch.offsets, (first + minimum(iota(), count - 1)) * job.system_size)
         solve(
             scratch.blurred, scratch.offsets, outputs, prior, job.regularization, scratch.solutions
         )

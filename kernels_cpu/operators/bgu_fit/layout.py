@@ -49,7 +49,7 @@ class Scratch(NamedTuple):
     # Threads share these three.
     band_sums: Doubles  # (images, bands, system_size)
     priors: Doubles  # (images, outputs, 4): a map for each image.
-    grid: Doubles  # (images, rows + 2 × RADIUS, grid_pitch), blurred along the bins and x; or none.
+    grid: Doubles  # (images, rows + 2 × RADIUS, grid_pitch), blurred along x; or none.
     # One row of pixels.
     source: Floats  # (4 channels, pitch)
     target: Floats  # (channels, pitch)
@@ -59,13 +59,11 @@ class Scratch(NamedTuple):
     nodes: Ints  # (pitch): where each pixel's node starts in the histogram.
     offsets: Ints  # (pitch): where each pixel's system is in the histogram.
     # Rows of nodes.
-    # (cells, RADIUS + depth, system_size), then RADIUS systems and padding. So RADIUS empty bins
-    # lie between each node and the next, and at both ends.
-    histogram: Doubles
-    # (cells, depth, system_size), in as much room as the histogram: that row, blurred along the
-    # bins. Later it holds (LANES, system_size) finished systems.
-    blurred: Doubles
-    ring: Doubles  # (TAPS, grid_pitch): the last rows, blurred along the bins and x; or none.
+    histogram: Doubles  # (cells, depth, system_size)
+    ring: Doubles  # (TAPS, grid_pitch): the last rows, blurred along x; or none.
+    filled: Ints  # (2, TAPS): where the bins of those rows that hold any pixels start and stop.
+    node: Doubles  # (RADIUS + depth + RADIUS, system_size): one node, blurred along y too.
+    blurred: Doubles  # (LANES, depth, system_size): some nodes, blurred along the bins too.
     # One vector of systems.
     solutions: Doubles  # (outputs, 4, LANES)
     coefficients: Floats  # (LANES, 4): one output's maps, on their way out.

@@ -1,11 +1,12 @@
 """The splat of guided upsampling's fit: adding each pixel's moments to its node and bin."""
 
-from numba import float64, int32
+import numpy as np
+from numba import float32, float64, int32
 
 from kernels_cpu.jit.compiling import inline, routine
 from kernels_cpu.operators.bgu_fit.layout import RADIUS, Job, Scratch
 from kernels_cpu.rows.borders import next_run
-from kernels_cpu.rows.common import clamp_unit, clear, luma
+from kernels_cpu.rows.common import clamp_unit, clear, luma, span
 from kernels_cpu.rows.holes import check_weights, clear_holes
 from kernels_cpu.rows.pixels import read_row
 from kernels_cpu.rows.solve import SIZE
@@ -14,13 +15,17 @@ from kernels_cpu.simd import (
     LANES,
     Doubles,
     convert,
+    iota,
     keep_rolled,
     load,
     load_lanes,
+    maximum,
+    minimum,
     nearest,
     store,
     store_pixels,
     uniform,
+    where_less,
 )
 from refimpl.bgu_fit import LUMA
 
@@ -55,12 +60,6 @@ def add_systems(systems: Doubles, count: int, size: int, out: Doubles) -> None:
 
 
 @inline
-def node_spacing(job: Job) -> int:
-    """From node to node of the histogram."""
-    return (job.depth + RADIUS) * job.system_size
-
-
-@inline
 def _columns_of(job: Job, tile: Tile) -> tuple[int, int, int]:
     """Where a tile's cells start, with their margin, and which of the columns are in the image."""
     start = (tile.left - RADIUS) * job.cell - job.cell // 2
@@ -69,20 +68,22 @@ def _columns_of(job: Job, tile: Tile) -> tuple[int, int, int]:
 
 
 @routine
-def locate_nodes(job: Job, scratch: Scratch, tile: Tile) -> None:
+def prepare_histogram(job: Job, scratch: Scratch, tile: Tile) -> None:
+    """Empty it, and find the node of each column."""
+    clear(scratch.histogram, (tile.right - tile.left + 2 * RADIUS) * job.depth * job.system_size)
     start, left, right = _columns_of(job, tile)
     node, inside = divmod(left - start, job.cell)
     for x in range(right - left):
-        scratch.nodes[x] = node * node_spacing(job)
+        scratch.nodes[x] = node * job.depth * job.system_size
         node, inside = (node + 1, 0) if inside + 1 == job.cell else (node, inside + 1)
 
 
 @routine
-def splat(job: Job, scratch: Scratch, tile: Tile, row: int) -> int:
-    """Sum one row of cells into `scratch.histogram`, and return the faults."""
+def splat(job: Job, scratch: Scratch, tile: Tile, row: int) -> tuple[int, int, int]:
+    """Add a row of cells to the histogram. Return the faults, and where its bins start and stop."""
     start, left, right = _columns_of(job, tile)
     nodes, count, size = tile.right - tile.left + 2 * RADIUS, right - left, job.system_size
-    clear(scratch.histogram, nodes * node_spacing(job) + RADIUS * size)
+    lowest, highest = uniform(job.depth - 1), uniform(0)
     top = row * job.cell - job.cell // 2  # A cell is centred on its node.
     y, faults = top, 0
     while y < top + job.cell:
@@ -90,8 +91,11 @@ def splat(job: Job, scratch: Scratch, tile: Tile, row: int) -> int:
         faults |= _read(job, scratch, tile.image, run.start, left, count, run.repeats)
         for x in range(0, count, LANES):
             brightness = luma(scratch.source + x, job.pitch, job.source.colours, LUMA)
-            nearest_bin = convert(nearest(clamp_unit(brightness) * (job.depth - 1)), int32)
-            store(scratch.offsets + x, load(scratch.nodes + x) + (RADIUS + nearest_bin) * size)
+            bins = nearest(clamp_unit(brightness) * (job.depth - 1))
+            store(scratch.offsets + x, load(scratch.nodes + x) + convert(bins, int32) * size)
+            # `minimum` and `maximum` pass over NaN, and so over the lanes past the row's end.
+            bins = where_less(convert(iota(), float32), count - x, bins, np.nan)
+            lowest, highest = minimum(bins, lowest), maximum(bins, highest)
         # Neighbours mostly go to the same system. Taking one from each cell in turn avoids a wait.
         turns = min(job.cell, count)
         for turn in range(turns):
@@ -99,7 +103,8 @@ def splat(job: Job, scratch: Scratch, tile: Tile, row: int) -> int:
         _add_copies(job, scratch, 0, 0, left - start)
         _add_copies(job, scratch, count - 1, right - start, nodes * job.cell)
         y += run.repeats
-    return faults
+    first_bin, last_bin = span(lowest, highest)
+    return faults, first_bin, last_bin + 1
 
 
 @routine
@@ -116,7 +121,7 @@ def _add_copies(job: Job, scratch: Scratch, x: int, start: int, stop: int) -> No
     while start < stop:
         node = start // job.cell
         copies = min(stop, (node + 1) * job.cell) - start
-        _add_pixel(job, scratch, x, in_node + node * node_spacing(job), float(copies))
+        _add_pixel(job, scratch, x, in_node + node * job.depth * job.system_size, float(copies))
         start += copies
 
 
