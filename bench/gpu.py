@@ -35,7 +35,7 @@ def checks() -> dict[str, list[str]]:
         # A file that lacks one of its packages fails the step, but the others still run.
         "tests": [*PYTEST, "-n", "auto", "--dist", "worksteal", "--continue-on-collection-errors"],
         **{
-            tool: [sanitizer, "--tool", tool, *options, *PYTEST, "-n", "0", SANITIZED_TEST]
+            tool: [sanitizer, "--tool", tool, *options, *PYTEST, SANITIZED_TEST]
             for tool in SANITIZER_TOOLS
         },
     }
