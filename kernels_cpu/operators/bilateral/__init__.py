@@ -27,8 +27,8 @@ from kernels_cpu.operators.bilateral.layout import (
     Job,
     Scratch,
 )
-from kernels_cpu.operators.bilateral.slice import PATCH_VECTORS, locate_columns, slice_rows
-from kernels_cpu.operators.bilateral.splat import splat
+from kernels_cpu.operators.bilateral.slice import BATCH, locate_columns, slice_rows
+from kernels_cpu.operators.bilateral.splat import PLACE_FIELDS, place_blocks, splat
 from kernels_cpu.rows.pixels import reading, writing
 from kernels_cpu.runtime.plans import Plan, padded
 from kernels_cpu.runtime.tiles import Stage, Tile, strip_width
@@ -39,14 +39,17 @@ from refimpl.bilateral import Bilateral
 _GRID_ROW_FLOATS = 8192  # Nine such rows are in use, and fit a second-level cache of 512 KB.
 # Each strip splats five cells that its neighbours splat too, so it must not be too narrow.
 _FEWEST_STRIP_CELLS, _FEWEST_LARGE_CELLS, _WIDEST_STRIP = 32, 16, 2048
-_TERMS_SLICED_PER_PIXEL, _TERMS_BLURRED_PER_PIXEL = 64, 8  # As much work as one plain pixel.
 _BAND_CELLS = 32  # The same holds for the height of a thread's band.
+_TERMS_SLICED_PER_PIXEL, _TERMS_BLURRED_PER_PIXEL = 64, 8  # As much work as one plain pixel.
 _MOST_GUIDE_CHANNELS = 4
+# The slice runs less than this many cells behind the splat. For cells up to the second size, a ring
+# of so many rows of depths costs less than reading the guide again.
+_CELLS_BEHIND, _LARGEST_KEPT_CELL = 4, 32
 
 
 def run(settings: Bilateral, call: Call[np.ndarray]) -> int:
     image = call.image
-    # Without a guide, the slice reads the image again, and need not check it a second time.
+    # Without a guide, the slice may read the image again, but need not check it a second time.
     guide = call.companion or Pixels(image.array, image.colours, image.limits)
     plan, sizes = _plan(image.array.shape, guide.colours, settings.cell, settings.sigma_color)
     job = Job(
@@ -69,18 +72,24 @@ def _plan(
     bins = math.ceil(bins_per_unit) + 1
     cells = max(_GRID_ROW_FLOATS // (bins * (1 + channels)), _FEWEST_STRIP_CELLS)
     strip = strip_width(width, min(cells * cell, max(_WIDEST_STRIP, _FEWEST_LARGE_CELLS * cell)))
-    widest = _grid_row.py_func(cell - 1, cell - 1 + strip, cell, channels)
+    widest = _grid_row.py_func(cell - 1, cell - 1 + strip, cell, channels, width)
     grid_pitch = padded(bins * widest.bin_size)
     histogram = grid_pitch + 2 * RADIUS * widest.bin_size
 
     block_rows = math.ceil(cell / math.ceil(cell / BLOCK_ROWS))  # Equal parts of a cell.
     # Of cells that are wider than a vector, only what lies inside the image is read.
     pitch = padded(widest.nodes * cell if cell <= LANES else min(widest.nodes * cell, width))
-    row_pitch = ((channels + _MOST_GUIDE_CHANNELS) | 1) * pitch  # Odd, as in `padded`.
+    row_pitch = (channels | 1) * pitch  # Odd, as in `padded`.
+    keeps_depths = cell <= _LARGEST_KEPT_CELL
+    depth_rows = _CELLS_BEHIND * cell if keeps_depths else block_rows
+    blocks = pitch // LANES + 3 * widest.nodes  # Each cell may add a remainder and two edges.
     scratch = Scratch(
         pixels=min(block_rows, height) * row_pitch,
-        depths=block_rows * LANES,
-        bins=block_rows * LANES,
+        guide=_MOST_GUIDE_CHANNELS * pitch,
+        depths=min(depth_rows, height) * pitch,
+        spans=blocks * 2,
+        places=blocks * PLACE_FIELDS,
+        bins=min(block_rows, height) * pitch,
         columns_in_cell=LANES,
         histogram=histogram,
         partial_histogram=histogram if cell > LARGEST_WHOLE_CELL else 0,
@@ -90,7 +99,8 @@ def _plan(
         left_nodes=padded(strip),
         x_fractions=padded(strip),
         y_fractions=block_rows,
-        patches=bins * PATCH_VECTORS * terms * LANES,
+        edges=BATCH * bins * 2 * terms * LANES,
+        sums=block_rows * terms * LANES,
     )
     # In noise each pixel visits every bin, and small cells add the blurring of a large grid.
     column = bins * (1 + channels)
@@ -100,6 +110,8 @@ def _plan(
         "cell": cell,
         "top_bin": bins - 1,
         "block_rows": block_rows,
+        "depth_rows": depth_rows,
+        "keeps_depths": keeps_depths,
         "grid_pitch": grid_pitch,
         "pitch": pitch,
         "row_pitch": row_pitch,
@@ -108,35 +120,40 @@ def _plan(
 
 
 @routine
-def _grid_row(left: int, right: int, cell: int, channels: int) -> GridRow:
+def _grid_row(left: int, right: int, cell: int, channels: int, width: int) -> GridRow:
     """The nodes that enclose these columns, and RADIUS more on each side."""
     first, last = left // cell - RADIUS, (right - 1) // cell + 1 + RADIUS
     nodes = last + 1 - first
     vectors = ((1 + channels) * nodes + LANES - 1) // LANES
-    return GridRow(first_node=first, nodes=nodes, bin_size=vectors * LANES)
+    left = first * cell - cell // 2
+    right = left + nodes * cell
+    if cell > LANES:  # Narrow cells read their few copies of the edge, and wide ones count them.
+        left, right = max(left, 0), min(right, width)
+    return GridRow(first_node=first, nodes=nodes, bin_size=vectors * LANES, left=left, right=right)
 
 
 @routine
 def _filter_tile(job: Job, scratch: Scratch, tile: Tile, terms: int, colours: int) -> int:
-    grid = _grid_row(tile.left, tile.right, job.cell, job.image.channels)
+    grid = _grid_row(tile.left, tile.right, job.cell, job.image.channels, job.image.width)
     cell, pitch, size = job.cell, job.grid_pitch, (job.top_bin + 1) * grid.bin_size
     first_row, last_row = tile.top // cell, (tile.bottom - 1) // cell + 1
     locate_columns(job, scratch, tile)
-    faults = 0
+    blocks, faults = place_blocks(job, scratch, grid), 0
     for row in range(first_row - RADIUS, last_row + RADIUS + 1):
-        faults |= splat(job, scratch, grid, tile.image, row, terms, colours)
+        faults |= splat(job, scratch, grid, blocks, tile.image, row, terms, colours)
         _blur_along(scratch.histogram, grid.bin_size, scratch.blurred_bins, size)
         _blur_along(scratch.blurred_bins, 1, scratch.blurred_ring + row % TAPS * pitch, size)
         finished = row - RADIUS
         if finished >= first_row:
             out = scratch.finished_ring + finished % 2 * pitch
             _blur_along_y(scratch.blurred_ring, pitch, finished, out, size)
-        if finished > first_row:
-            bottom = min(finished * cell, tile.bottom)
-            for top in range(max((finished - 1) * cell, tile.top), bottom, job.block_rows):
-                stop = min(top + job.block_rows, bottom)
-                rows = Tile(tile.stage, tile.image, top, stop, tile.left, tile.right)
-                slice_rows(job, scratch, grid, rows, terms, colours)
+        top, bottom = max((finished - 1) * cell, tile.top), min(finished * cell, tile.bottom)
+        while top < bottom:
+            # A block's depths must not wrap around the end of their ring.
+            stop = min(top + min(job.block_rows, job.depth_rows - top % job.depth_rows), bottom)
+            rows = Tile(tile.stage, tile.image, top, stop, tile.left, tile.right)
+            slice_rows(job, scratch, grid, rows, terms, colours)
+            top = stop
     return faults
 
 

@@ -16,13 +16,14 @@ from kernels_cpu.operators.bilateral.layout import (
     GridRow,
     Job,
     Scratch,
-    depth,
-    guide_planes,
+    depth_row,
+    find_depths,
+    find_span,
 )
 from kernels_cpu.rows.borders import Run, next_run
-from kernels_cpu.rows.common import LANE_BITS, add_rows, clear, span
+from kernels_cpu.rows.common import LANE_BITS, add_rows, clear
 from kernels_cpu.rows.pixels import read_row
-from kernels_cpu.rows.prefetching import Upcoming, fetch, upcoming
+from kernels_cpu.rows.prefetching import fetch, upcoming
 from kernels_cpu.simd import (
     LANES,
     Floats,
@@ -33,8 +34,6 @@ from kernels_cpu.simd import (
     iota,
     keep_rolled,
     load,
-    maximum,
-    minimum,
     permute,
     store,
     total,
@@ -46,36 +45,79 @@ from kernels_cpu.simd import (
 _ALL_BITS = -1
 
 
-class Block(NamedTuple):
-    """Pixels that are splatted together: several narrow cells side by side, or part of one."""
+class Place(NamedTuple):
+    """Columns that are splatted together: several narrow cells side by side, or part of one."""
 
     x: int  # In `Scratch.pixels`.
-    rows: int
-    cells: int
-    columns: int  # Of each cell.
+    columns: int
+    node: int  # Of the first cell.
     repeats: int  # More than 1 if the pixels also stand for copies beyond the image's edge.
-    nodes: Floats  # The first cell's count in bin 0.
-    below: Upcoming  # The rows that are read next, which are fetched meanwhile.
+
+
+PLACE_FIELDS = len(Place._fields)
+
+
+@routine
+def place_blocks(job: Job, scratch: Scratch, grid: GridRow) -> int:
+    """List the blocks across a tile, which are the same in all its rows, and count them."""
+    cell, cells_in_block, blocks = job.cell, max(LANES // job.cell, 1), 0
+    for lane in range(LANES):
+        scratch.columns_in_cell[lane] = lane % cell
+    for node in range(0, grid.nodes, cells_in_block):
+        x = (grid.first_node + node) * cell - cell // 2  # A cell is centred on its node.
+        stop = x + min(cells_in_block, grid.nodes - node) * cell
+        while x < stop:
+            run = Run(start=x, length=stop - x, repeats=1)
+            if cell > LANES:
+                run = next_run(x, stop, job.image.width, LANES)
+            at = Place(x=run.start - grid.left, columns=run.length, node=node, repeats=run.repeats)
+            for field in range(PLACE_FIELDS):
+                scratch.places[blocks * PLACE_FIELDS + field] = at[field]
+            x, blocks = x + run.length * run.repeats, blocks + 1
+    return blocks
+
+
+@inline
+def _place(scratch: Scratch, block: int) -> Place:
+    fields = scratch.places + block * PLACE_FIELDS
+    return Place(x=fields[0], columns=fields[1], node=fields[2], repeats=fields[3])
 
 
 @routine
 def splat(
-    job: Job, scratch: Scratch, grid: GridRow, image: int, row: int, terms: int, colours: int
+    job: Job,
+    scratch: Scratch,
+    grid: GridRow,
+    blocks: int,
+    image: int,
+    row: int,
+    terms: int,
+    colours: int,
 ) -> int:
     """Sum one row of cells into `scratch.histogram`, and return the faults."""
     size = (RADIUS + job.top_bin + 1 + RADIUS) * grid.bin_size
-    for lane in range(LANES):
-        scratch.columns_in_cell[lane] = lane % job.cell
     clear(scratch.histogram, size)
-    top = row * job.cell - job.cell // 2  # A cell is centred on its node.
+    in_parts = job.cell > LARGEST_WHOLE_CELL
+    sums = scratch.partial_histogram if in_parts else scratch.histogram
+    top = row * job.cell - job.cell // 2
     y, faults = top, 0
     while y < top + job.cell:
         rows = next_run(y, top + job.cell, job.image.height, job.block_rows)
-        in_parts = job.cell > LARGEST_WHOLE_CELL
-        sums = scratch.partial_histogram if in_parts else scratch.histogram
+        faults |= _read_rows(job, scratch, grid, image, rows, colours)
         if in_parts:
             clear(sums, size)
-        faults |= _splat_rows(job, scratch, grid, image, rows, sums, terms, colours)
+        for block in range(blocks):
+            at, span = _place(scratch, block), scratch.spans + 2 * block
+            find_span(job, scratch.bins + at.x, rows.length, at.columns, job.top_bin, span)
+        below = upcoming(job.image, image, rows.start + rows.length, grid.left)
+        for block in range(blocks):
+            at = _place(scratch, block)
+            for ahead in range(rows.length):
+                keep_rolled()
+                fetch(below, at.x, terms - 1, ahead)
+            for z in range(scratch.spans[2 * block], scratch.spans[2 * block + 1] + 1):
+                nodes = sums + (RADIUS + z) * grid.bin_size + at.node
+                _splat_bin(job, scratch, at, rows, z, nodes, grid.nodes, terms)
         if in_parts:
             add_rows(scratch.histogram, sums, scratch.histogram, size)
         y += rows.length * rows.repeats
@@ -83,87 +125,47 @@ def splat(
 
 
 @inline
-def _splat_rows(
-    job: Job,
-    scratch: Scratch,
-    grid: GridRow,
-    image: int,
-    rows: Run,
-    histogram: Floats,
-    terms: int,
-    colours: int,
+def _read_rows(
+    job: Job, scratch: Scratch, grid: GridRow, image: int, rows: Run, colours: int
 ) -> int:
-    cell, width, cells_in_block = job.cell, job.image.width, max(LANES // job.cell, 1)
-    start = grid.first_node * cell - cell // 2
-    left, right = start, start + grid.nodes * cell
-    if cell > LANES:  # Narrow cells read their few copies of the edge, and wide ones count them.
-        left, right = max(left, 0), min(right, width)
-    faults = _read_rows(job, scratch, image, rows, left, right - left)
-    below = upcoming(job.image, image, rows.start + rows.length, left)
-    for node in range(0, grid.nodes, cells_in_block):
-        x, stop = start + node * cell, start + (node + 1) * cell
-        while x < stop:
-            columns = Run(start=x, length=cell, repeats=1)
-            if cell > LANES:
-                columns = next_run(x, stop, width, LANES)
-            block = Block(
-                x=columns.start - left,
-                rows=rows.length,
-                cells=min(cells_in_block, grid.nodes - node),
-                columns=columns.length,
-                repeats=rows.repeats * columns.repeats,
-                nodes=histogram + RADIUS * grid.bin_size + node,
-                below=below,
-            )
-            _splat_block(job, scratch, grid, block, terms, colours)
-            x += columns.length * columns.repeats
-    return faults
-
-
-@inline
-def _read_rows(job: Job, scratch: Scratch, image: int, rows: Run, left: int, count: int) -> int:
-    faults = 0
-    for y in range(rows.length):
-        planes = scratch.pixels + y * job.row_pitch
-        faults |= read_row(job.image, image, rows.start + y, left, count, planes, job.pitch)
+    faults, count = 0, grid.right - grid.left
+    for row in range(rows.length):
+        y, planes = rows.start + row, scratch.pixels + row * job.row_pitch
+        faults |= read_row(job.image, image, y, grid.left, count, planes, job.pitch)
         if job.guided:
-            guide = guide_planes(job, scratch) + y * job.row_pitch
-            faults |= read_row(job.guide, image, rows.start + y, left, count, guide, job.pitch)
+            planes = scratch.guide
+            faults |= read_row(job.guide, image, y, grid.left, count, planes, job.pitch)
+        bins = scratch.bins + row * job.pitch
+        find_depths(job, planes, count, depth_row(job, scratch, y), bins, colours)
     return faults
 
 
 @inline
-def _splat_block(
-    job: Job, scratch: Scratch, grid: GridRow, block: Block, terms: int, colours: int
+def _splat_bin(
+    job: Job, scratch: Scratch, at: Place, rows: Run, z: int, nodes: Floats, step: int, terms: int
 ) -> None:
-    guide = guide_planes(job, scratch) + block.x
-    least, most = broadcast(job.top_bin, int32, LANES), broadcast(0, int32, LANES)
-    for y in range(block.rows):
+    """Add a block's pixels in bin z to its `nodes`, whose planes are `step` apart."""
+    together, repeats = terms - 1, float32(rows.repeats * at.repeats)
+    for start in range(0, job.image.channels, together):
         keep_rolled()
-        fetch(block.below, block.x, terms - 1, y)
-        nearest_bin = convert(depth(job, guide + y * job.row_pitch, colours) + 0.5, int32)
-        store(scratch.bins + y * LANES, nearest_bin)
-        least, most = minimum(least, nearest_bin), maximum(most, nearest_bin)
-    # Lanes past the block's last column must not widen its span.
-    used = block.cells * block.columns
-    lowest, highest = span(
-        where_less(iota(), used, least, job.top_bin), where_less(iota(), used, most, 0)
-    )
-    for z in range(lowest, highest + 1):
-        keep_rolled()
-        counts_plane = block.nodes + z * grid.bin_size
-        for channel in range(job.image.channels):
+        first = min(start, job.image.channels - together)  # The last few may overlap the others.
+        values, bins = scratch.pixels + first * job.pitch + at.x, scratch.bins + at.x
+        counts, a, b, c = broadcast(0, int32, LANES), uniform(0), uniform(0), uniform(0)
+        for _ in range(rows.length):
             keep_rolled()
-            values = scratch.pixels + channel * job.pitch + block.x
-            sums, counts = uniform(0), broadcast(0, int32, LANES)
-            for y in range(block.rows):
-                keep_rolled()
-                in_bin = where_equal(load(scratch.bins + y * LANES), z, _ALL_BITS, 0)
-                sums += _masked(load(values + y * job.row_pitch), in_bin)
-                counts -= in_bin  # Each pixel of the bin takes off -1.
-            _add_to_nodes(job, scratch, block, sums, counts_plane + (1 + channel) * grid.nodes)
-            if channel == 0:
-                _add_to_nodes(job, scratch, block, convert(counts, float32), counts_plane)
+            in_bin = where_equal(load(bins), z, _ALL_BITS, 0)
+            counts -= in_bin  # Each pixel of the bin takes off -1.
+            a += _masked(load(values), in_bin)
+            if together > 1:
+                b += _masked(load(values + job.pitch), in_bin)
+                c += _masked(load(values + 2 * job.pitch), in_bin)
+            values, bins = values + job.row_pitch, bins + job.pitch
+        if start == 0:
+            _add_to_nodes(job, scratch, at, convert(counts, float32), repeats, nodes)
+        for channel in range(together):
+            if first + channel >= start:
+                plane = nodes + (1 + first + channel) * step
+                _add_to_nodes(job, scratch, at, (a, b, c)[channel], repeats, plane)
 
 
 @inline
@@ -177,7 +179,9 @@ def _masked(values: Vector, mask: Vector) -> Vector:
 
 
 @inline
-def _add_to_nodes(job: Job, scratch: Scratch, block: Block, sums: Vector, nodes: Floats) -> None:
+def _add_to_nodes(
+    job: Job, scratch: Scratch, at: Place, sums: Vector, repeats: float, nodes: Floats
+) -> None:
     """Add up the lanes of each cell, and add the totals to a plane's nodes.
 
     With several cells, each lane takes in the lane 1, 2, 4, ... to its right, if that is in the
@@ -185,13 +189,13 @@ def _add_to_nodes(job: Job, scratch: Scratch, block: Block, sums: Vector, nodes:
     """
     # A narrow cell that is left over at a tile's end must be summed in the others' order.
     if 2 * job.cell > LANES:
-        in_cell = where_less(convert(iota(), float32), block.columns, sums, 0)
-        nodes[0] += total(in_cell) * float32(block.repeats)
+        in_cell = where_less(convert(iota(), float32), at.columns, sums, 0)
+        nodes[0] += total(in_cell) * repeats
         return
-    columns_left = block.columns - load(scratch.columns_in_cell)
+    columns_left = job.cell - load(scratch.columns_in_cell)
     for doublings in range(LANE_BITS):
         step = 1 << doublings
         sums = where_less(step, columns_left, sums + permute(sums, iota() + step), sums)
-    totals = permute(sums, iota() * block.columns)
-    totals = where_less(convert(iota(), float32), block.cells, totals, 0)
-    store(nodes, load(nodes) + totals * block.repeats)
+    starts = iota() * job.cell
+    totals = where_less(convert(starts, float32), at.columns, permute(sums, starts), 0)
+    store(nodes, load(nodes) + totals * repeats)
