@@ -17,25 +17,26 @@ class Upcoming(NamedTuple):
     address: int
     row_stride: int
     pixel_stride: int
-    # A vector of colour pixels is fetched at three places this far apart: one in each plane of a
-    # planar image, and otherwise one in each third of its bytes.
+    # Colour pixels are fetched at three places this far apart: one in each plane of a
+    # planar image, and otherwise one in each third of their bytes.
     spacing: int
 
 
 @inline
-def upcoming(images: Image, index: int, y: int, left: int) -> Upcoming:
+def upcoming(images: Image, index: int, y: int, left: int, pixels: int = LANES) -> Upcoming:
+    """Each `fetch` asks for so many `pixels`, of which one plane must fit a cache line."""
     planar = images.channels > 1 and images.channel_stride > images.pixel_stride
     return Upcoming(
         address=row_address(images, index, y) + left * images.pixel_stride,
         row_stride=images.row_stride,
         pixel_stride=images.pixel_stride,
-        spacing=images.channel_stride if planar else LANES * images.pixel_stride // 3,
+        spacing=images.channel_stride if planar else pixels * images.pixel_stride // 3,
     )
 
 
 @inline
 def fetch(row: Upcoming, x: int, colours: int, y: int = 0) -> None:
-    """Start to fetch the vector of pixels at x, in the row y further down. They need not exist."""
+    """Start to fetch the pixels at x, in the row y further down. They need not exist."""
     place = row.address + y * row.row_stride + x * row.pixel_stride
     prefetch(place)
     if colours > 1:

@@ -106,14 +106,15 @@ def store(_: Any, destination: Any, vector: Any) -> Any:
 
 @intrinsic
 def prefetch(_: Any, address: Any) -> Any:
-    """Ask for the cache line at an integer address, which need not be valid."""
+    """Ask for the cache line at a pointer or an integer address, which need not be valid."""
+    is_pointer = isinstance(address, PointerType)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        line = builder.inttoptr(arguments[0], cgutils.voidptr_t)
+        line = (builder.bitcast if is_pointer else builder.inttoptr)(*arguments, cgutils.voidptr_t)
         for_reading, second_level, data = I32(0), I32(2), I32(1)
         call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), line, for_reading, second_level, data)
 
-    return types.void(types.intp), generate
+    return types.void(address if is_pointer else types.intp), generate
 
 
 @intrinsic

@@ -19,6 +19,7 @@ import numpy as np
 
 from kernels_cpu.jit.compiling import inline, routine
 from kernels_cpu.operators.laplacian.down import (
+    FETCHED,
     STEP_ROWS,
     downsample,
     downsample_greys,
@@ -50,7 +51,7 @@ from kernels_cpu.operators.laplacian.layout import (
 from kernels_cpu.operators.laplacian.parts import THIN, Part, cut_into_parts
 from kernels_cpu.operators.laplacian.recolour import PixelRow, recolour
 from kernels_cpu.operators.laplacian.table import arranged
-from kernels_cpu.operators.laplacian.up import BLOCK, RowPair, collapse, collapse_pixels
+from kernels_cpu.operators.laplacian.up import BLOCK, RowPair, collapse
 from kernels_cpu.rows.common import clear, copy, whole_vectors
 from kernels_cpu.rows.pixels import reading, restore_alpha, write_row, writing
 from kernels_cpu.rows.prefetching import upcoming
@@ -147,7 +148,6 @@ def _plan(
         zeros=half_pitch,
         spans=pitch // LANES,
         outputs=2 * pitch,
-        places=pitch,
     )
     plan = Plan(_run_stage, (), images, scratch, *down, *up, finish, on_unit_scale=True)
     sizes = {"planes": planes, "pyramid_size": pyramid_size}
@@ -190,7 +190,7 @@ def _remap_and_downsample(job: Job, scratch: Scratch, tile: Tile) -> None:
         # The first step only begins a row. What it writes is replaced by the second.
         y = max(step - 1, tile.top)
         out = stored_row(job, scratch, tile.image, FIRST_STORED, y, tile.left)
-        ahead = upcoming(job.image, tile.image, next_y, left)
+        ahead = upcoming(job.image, tile.image, next_y, left, FETCHED)
         remap_to_level_2(job, scratch, step, out, count, ahead)
         greys = (
             half_row(job, scratch, 2 * y - 1).greys,
@@ -286,7 +286,7 @@ def _finish(job: Job, scratch: Scratch, tile: Tile) -> int:
             next_y += 1
         if job.levels > 1:
             downsample_greys(job, scratch, step, first_tap, samples)
-            ahead = upcoming(job.image, tile.image, next_y, left)
+            ahead = upcoming(job.image, tile.image, next_y, left, FETCHED)
             remap_to_level_1(job, scratch, step, first_tap, samples, ahead)
             fine = half_row(job, scratch, 2 * step - 1), half_row(job, scratch, 2 * step)
             coarse = _coarser_rows(job, scratch, tile.image, 1, step, half_left, samples)
@@ -305,14 +305,13 @@ def _write_pair(job: Job, scratch: Scratch, tile: Tile, pair: int) -> None:
     )
     coarse = _coarser_rows(job, scratch, tile.image, 0, pair, tile.left, count)
     outs = scratch.outputs, scratch.outputs + job.pitch
-    collapse_pixels(job, scratch.spans, fine, coarse, outs, count)
+    collapse(job, scratch.spans, fine, coarse, outs, count)
     for y in range(max(upper, tile.top), min(upper + 2, tile.bottom)):
         row = PixelRow(
             colours=colour_row(job, scratch, y) + LANES,
             greys=fine[y - upper].greys,
             offsets=offset_row(job, scratch, y) + LANES,
             outputs=outs[y - upper],
-            places=scratch.places,
         )
         recolour(job, row, count, upcoming(job.out, tile.image, y, tile.left))
         write_row(job.out, tile.image, y, tile.left, count, row.colours, job.pitch)

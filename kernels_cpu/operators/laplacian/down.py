@@ -41,6 +41,7 @@ from kernels_cpu.simd import (
     columns,
     convert,
     gather,
+    keep_rolled,
     load,
     load_lanes,
     load_pixels,
@@ -54,10 +55,7 @@ from refimpl._luma import REC_601
 STEP_ROWS = 4
 MEAN = 1 / 64  # Turns a sum over the 4×4 taps into a mean. The table comes multiplied by it.
 _PIECE = 512  # Pixels that are read at once. They are still in the first-level cache for the luma.
-# A burst of prefetches would stall the arithmetic, so a vector of samples is made in parts, each of
-# which fetches half of one row of the pixels below it.
-_PARTS = 2 * STEP_ROWS
-_PART_LANES = LANES // _PARTS
+FETCHED = 16  # Pixels that are prefetched at once: a cache line of each float32 plane.
 _ROUNDING_MARGIN = 1 / 256  # Of a gap. A mean may round to just outside its pixels' range.
 
 
@@ -130,16 +128,19 @@ def remap_to_level_1(
     rows = _offset_rows(job, scratch, step, x)
     upper, lower = half_row(job, scratch, 2 * step - 1), half_row(job, scratch, 2 * step)
     made_upper, made_lower = scratch.made_stacks, scratch.made_stacks + LANES * GROUP
+    begun, begun_for = _begin_pair(job.stacks, rows, 0), 0
     for start in range(0, count, LANES):
         lowest, highest = 0, job.gaps
         if job.gaps >= GROUP:
             lowest, highest = _intensities_spanned(job, scratch, x + 2 * start)
         for first in range(lowest // GROUP * GROUP, highest + 1, GROUP):
             table = job.stacks + first * job.table_rows
-            begun = _begin_pair(table, rows, start)
-            for part in range(_PARTS):
-                _fetch_part(job, ahead, 2 * start, 2, part)
-                for lane in range(part * _PART_LANES, (part + 1) * _PART_LANES):
+            if first != begun_for:  # Otherwise the last vector's sums go on.
+                begun, begun_for = _begin_pair(table, rows, start), first
+            for part in range(LANES // 2):
+                keep_rolled()
+                _fetch_part(job, ahead, 2 * start, part)
+                for lane in range(2 * part, 2 * part + 2):
                     pair, begun = _finish_pair(table, rows, start + lane, begun)
                     store(made_upper + lane * GROUP, pair.upper)
                     store(made_lower + lane * GROUP, pair.lower)
@@ -163,29 +164,26 @@ def remap_to_level_2(
         right, begun = _finish_pair(table, rows, 1, begun)
         wide = _first_taps(left, right)
         for start in range(0, count, LANES):
-            for part in range(_PARTS):
+            for lane in range(LANES):
+                keep_rolled()
                 if first == 0:
-                    _fetch_part(job, ahead, 4 * start, 4, part)
-                for lane in range(part * _PART_LANES, (part + 1) * _PART_LANES):
-                    left, begun = _finish_pair(table, rows, 2 * (start + lane) + 2, begun)
-                    right, begun = _finish_pair(table, rows, 2 * (start + lane) + 3, begun)
-                    upper, lower = _last_taps(wide, left, right)
-                    wide = _first_taps(left, right)
-                    total = load_lanes(carried, GROUP) + (upper * 3 + lower)
-                    store(scratch.made_stacks + lane * GROUP, total * MEAN)
-                    store(carried, upper + lower * 3)
-                    carried = carried + GROUP
+                    _fetch_part(job, ahead, 4 * start, lane)
+                left, begun = _finish_pair(table, rows, 2 * (start + lane) + 2, begun)
+                right, begun = _finish_pair(table, rows, 2 * (start + lane) + 3, begun)
+                upper, lower = _last_taps(wide, left, right)
+                wide = _first_taps(left, right)
+                total = load_lanes(carried, GROUP) + (upper * 3 + lower)
+                store(scratch.made_stacks + lane * GROUP, total * MEAN)
+                store(carried, upper + lower * 3)
+                carried = carried + GROUP
             for quad in range(first, min(job.gaps + 1, first + GROUP), QUAD):
                 _store_planes(scratch.made_stacks + (quad - first), out, quad, start)
 
 
 @inline
-def _fetch_part(job: Job, ahead: Upcoming, left: int, vectors: int, part: int) -> None:
-    """Fetch one of _PARTS parts of the next step's rows, over so many vectors of pixels."""
-    half = vectors // 2
-    for vector in range(half):
-        x = left + (part // STEP_ROWS * half + vector) * LANES
-        fetch(ahead, x, job.image.colours, part % STEP_ROWS)
+def _fetch_part(job: Job, ahead: Upcoming, left: int, part: int) -> None:
+    """Fetch as many of the next step's pixels as a part remaps. A burst would stall the sums."""
+    fetch(ahead, left + part // STEP_ROWS * FETCHED, job.image.colours, part % STEP_ROWS)
 
 
 @inline

@@ -75,14 +75,13 @@ class Scratch(NamedTuple):
     zeros: Floats  # (half_pitch): stands for the level above the last.
     spans: Ints  # (blocks in a pitch, 2): the lowest and highest gap that each block needs.
     outputs: Floats  # (2, pitch): a pair of collapsed rows.
-    places: Ints  # (pitch): where each pixel of a row is in `Job.lines`.
 
 
 class Row(NamedTuple):
     """Part of a row of one level."""
 
     greys: Floats
-    pitch: int  # From plane to plane.
+    pitch: int  # From plane to plane, or 0 if there are only greys.
 
 
 class Level(NamedTuple):

@@ -23,22 +23,21 @@ from kernels_cpu.simd import (
 )
 from refimpl.laplacian import CHROMA_SHARE, DARKEST, MOST_GAIN, MOST_LOSS, WHITE_MARGIN
 
-_OFFSETS_TO_PLACES = (GROUP // 2).bit_length() - 1  # A stack has GROUP floats, and a line has 2.
+_STACKS_TO_LINES = (GROUP // 2).bit_length() - 1  # A stack has GROUP floats, and a line has 2.
 
 
 class PixelRow(NamedTuple):
     colours: Floats
     greys: Floats
-    offsets: Ints  # In `Job.stacks`.
-    outputs: Floats  # From `collapse_pixels`.
-    places: Ints  # Room for the offsets in `Job.lines`.
+    offsets: Ints  # In `Job.stacks`, until `recolour` turns them into offsets in `Job.lines`.
+    outputs: Floats  # From `collapse`.
 
 
 @routine
 def recolour(job: Job, row: PixelRow, count: int, ahead: Upcoming) -> None:
     """Finish the output of a row of pixels, and change their colours to match it."""
     for x in range(0, count, LANES):
-        store(row.places + x, load(row.offsets + x) >> _OFFSETS_TO_PLACES)
+        store(row.offsets + x, load(row.offsets + x) >> _STACKS_TO_LINES)
     if job.roll_off:
         _recolour_gently(job, row, count, ahead)
         return
@@ -58,7 +57,7 @@ def _change(job: Job, row: PixelRow, x: int) -> Vector:
 
     The remapping's term `job.slope * grey` collapses to itself, so it has skipped the pyramids.
     """
-    intercept, slope = columns(gather(job.lines, row.places + x, 2))
+    intercept, slope = columns(gather(job.lines, row.offsets + x, 2))
     return load(row.outputs + x) + (intercept + load(row.greys + x) * (slope + (job.slope - 1)))
 
 

@@ -25,6 +25,7 @@ from kernels_cpu.simd import (
     load_pixels,
     maximum,
     minimum,
+    prefetch,
     split,
     store_pixels,
     uniform,
@@ -41,39 +42,24 @@ RowPair = tuple[Row, Row]
 def collapse(
     job: Job, spans: Ints, fine: RowPair, coarse: RowPair, outs: tuple[Floats, ...], count: int
 ) -> None:
-    """Make the outputs of a pair of rows of level 1 or above, which start at an even column."""
-    _collapse(job, spans, fine, coarse, outs, count, True)
+    """Make the outputs of a pair of rows, which start at an even column.
 
-
-@routine
-def collapse_pixels(
-    job: Job, spans: Ints, fine: RowPair, coarse: RowPair, outs: tuple[Floats, ...], count: int
-) -> None:
-    """The same for level 0, but without the term `select(own planes)`, which `recolour` adds."""
-    _collapse(job, spans, fine, coarse, outs, count, False)
-
-
-@inline
-def _collapse(
-    job: Job,
-    spans: Ints,
-    fine: RowPair,
-    coarse: RowPair,
-    outs: tuple[Floats, ...],
-    count: int,
-    has_planes: bool,
-) -> None:
+    Level 0 has no planes, so it lacks the term `select(own planes)`, which `recolour` adds.
+    """
+    has_planes = fine[0].pitch > 0
     _find_spans(job, spans, fine, count)
     for x in range(0, count, BLOCK):
         lowest, highest = spans[x // LANES], spans[x // LANES + 1]
         depth = _load_block(fine, GREYS, x) * job.gaps  # In gaps, above the lowest intensity.
-        low = _excess(fine, coarse, lowest, x, has_planes)
-        high = _excess(fine, coarse, lowest + 1, x, has_planes)
+        low = _excess(job, fine, coarse, lowest, x, has_planes)
+        high = _excess(job, fine, coarse, lowest + 1, x, has_planes)
         selected = lerp(low, high, depth - lowest)
         for gap in range(lowest + 1, highest + 1):
-            low, high = high, _excess(fine, coarse, gap + 1, x, has_planes)
+            low, high = high, _excess(job, fine, coarse, gap + 1, x, has_planes)
             fraction = depth - gap
             selected = where_less(fraction, 0, selected, lerp(low, high, fraction))
+        if has_planes:
+            _fetch_below(job, coarse, GREYS, x)
         parts = split((_upsample(coarse, GREYS, x) - selected) * (1 / _UPSAMPLING_GAIN))
         store_pixels(outs[0] + x, parts[:2])
         store_pixels(outs[1] + x, parts[2:])
@@ -93,12 +79,21 @@ def _find_spans(job: Job, spans: Ints, fine: RowPair, count: int) -> None:
 
 
 @inline
-def _excess(fine: RowPair, coarse: RowPair, intensity: int, x: int, has_planes: bool) -> Vector:
+def _excess(
+    job: Job, fine: RowPair, coarse: RowPair, intensity: int, x: int, has_planes: bool
+) -> Vector:
     """The reference's `detail` for one intensity, negated, and with the gain of upsampling."""
     excess = _upsample(coarse, intensity, x)
     if has_planes:
+        _fetch_below(job, coarse, intensity, x)
         excess -= _load_block(fine, intensity, x) * _UPSAMPLING_GAIN
     return excess
+
+
+@inline
+def _fetch_below(job: Job, coarse: RowPair, intensity: int, x: int) -> None:
+    """The next pair will mostly need the same planes, from the next row of a stored level."""
+    prefetch(plane(coarse[1], job.planes + intensity) + x // 2)
 
 
 @inline
