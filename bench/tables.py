@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
-from unittest import mock
 
 import numba
 import numpy as np
@@ -13,7 +12,6 @@ from bench.operators import OPERATORS
 from bench.rivals import RIVALS, everyday_races
 from bench.timing import Call, against_first, in_turns, one_turn, peak_bytes
 from bench.workloads import FORTY_MEGAPIXELS, HEADLINE, HEADLINE_SIZE, copy_of, workload
-from kernels_cpu.runtime import team
 
 Table = Iterator[Sequence[str]]
 
@@ -100,13 +98,8 @@ def cliffs() -> Table:
         yield label, *cells
 
 
-def _outside_kernels(call: Call) -> float:
-    with mock.patch.object(team, "compiled", {team.run_alone: lambda *_: 0}.get):
-        return min(one_turn(call) for _ in range(9))
-
-
 def costs() -> Table:
-    """Threads, memory, and the time that Python takes."""
+    """Threads and memory. `bench.gpu_overhead` has the time that Python takes."""
     yield "", *HEADLINE
     calls = [workload(name) for name in HEADLINE]
     races = [_race(*(partial(_with_threads, n, call) for n in (2, 1))) for call in calls]
@@ -116,8 +109,6 @@ def costs() -> Table:
         "Scratch at 40 MP, bytes a pixel",
         *(f"{n / np.prod(FORTY_MEGAPIXELS):.2f}" for n in peaks),
     )
-    seconds = (_outside_kernels(workload(name, (64, 64))) for name in HEADLINE)
-    yield "Outside kernels at 64×64, µs", *(f"{1e6 * each:.0f}" for each in seconds)
 
 
 TABLES: dict[str, Callable[[], Table]] = {f.__name__: f for f in (everyday, floors, cliffs, costs)}
