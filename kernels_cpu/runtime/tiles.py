@@ -106,10 +106,13 @@ def share_out(stages: tuple[Stage, ...], images: int, threads: int) -> np.ndarra
 
 
 def in_rounds(stages: tuple[Stage, ...], shares: np.ndarray, threads: int) -> list[tuple[int, int]]:
-    """The first and the stop of each run of shares, between which a call returns to Python."""
+    """The first and the stop of each run of shares, between which a call returns to Python.
+
+    A run has the same number of shares for each thread, or some would sit out its last turn.
+    """
     cuts, work = [0], 0
     for index, share in enumerate(map(Share._make, shares.tolist())):
-        if work >= threads * _LONGEST_ROUND and index - cuts[-1] >= threads:
+        if work >= threads * _LONGEST_ROUND and (index - cuts[-1]) % threads == 0:
             cuts, work = [*cuts, index], 0
         work += _work(share, stages[share.stage])
     return list(pairwise([*cuts, len(shares)]))

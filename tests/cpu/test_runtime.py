@@ -39,10 +39,11 @@ def test_shares_cover_each_stage_once_and_wait_for_the_earlier_ones(stages, imag
 
 
 @given(st.lists(STAGES, min_size=1, max_size=3), st.integers(1, 3), st.integers(1, 24))
-def test_rounds_take_every_share_once(stages, images, threads):
+def test_rounds_take_every_share_once_and_leave_no_thread_out(stages, images, threads):
     shares = share_out(tuple(stages), images, threads)
     rounds = in_rounds(tuple(stages), shares, threads)
     assert [index for each in rounds for index in range(*each)] == list(range(len(shares)))
+    assert all((stop - first) % threads == 0 for first, stop in rounds[:-1])
 
 
 def simulate(crowding, cores, start, seconds, wanted=16):
