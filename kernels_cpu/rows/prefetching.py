@@ -10,6 +10,8 @@ from kernels_cpu.jit.compiling import inline
 from kernels_cpu.rows.pixels import Image, row_address
 from kernels_cpu.simd import LANES, prefetch
 
+LINE_PIXELS = 16  # They fill a cache line of each float32 plane.
+
 
 class Upcoming(NamedTuple):
     """Part of a row that will soon be read or written."""
@@ -24,7 +26,7 @@ class Upcoming(NamedTuple):
 
 @inline
 def upcoming(images: Image, index: int, y: int, left: int, pixels: int = LANES) -> Upcoming:
-    """Each `fetch` asks for so many `pixels`, of which one plane must fit a cache line."""
+    """Each `fetch` asks for so many `pixels`, at most LINE_PIXELS."""
     planar = images.channels > 1 and images.channel_stride > images.pixel_stride
     return Upcoming(
         address=row_address(images, index, y) + left * images.pixel_stride,

@@ -9,11 +9,11 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import float32
+from numba import float32, int32
 
 from kernels_cpu.jit.compiling import inline, routine
 from kernels_cpu.rows.affine import add_bin, blend_rows
-from kernels_cpu.rows.common import clamp_unit, copy, load_three, luma, span, whole_vectors
+from kernels_cpu.rows.common import clamp_unit, clear, copy, load_three, luma, whole_vectors
 from kernels_cpu.rows.pixels import (
     Image,
     address,
@@ -23,11 +23,23 @@ from kernels_cpu.rows.pixels import (
     write_row,
     writing,
 )
-from kernels_cpu.rows.prefetching import Upcoming, fetch, upcoming
+from kernels_cpu.rows.prefetching import LINE_PIXELS, Upcoming, fetch, upcoming
 from kernels_cpu.runtime.plans import Plan, padded
 from kernels_cpu.runtime.records import Double
 from kernels_cpu.runtime.tiles import STRIP_ALIGNMENT, Stage, Tile, round_up
-from kernels_cpu.simd import LANES, Floats, Ints, load, store, uniform
+from kernels_cpu.simd import (
+    LANES,
+    Floats,
+    Ints,
+    columns,
+    convert,
+    gather,
+    load,
+    maximum,
+    minimum,
+    store,
+    uniform,
+)
 from refimpl.backend import Call
 from refimpl.bgu import Slice
 from refimpl.bgu_fit import LUMA
@@ -148,8 +160,8 @@ def _apply_tile(job: Job, scratch: Scratch, tile: Tile, colours: int, group: int
         faults |= read_row(job.image, tile.image, y, tile.left, count, scratch.planes, pitch)
         blend_rows(upper, lower, y_fraction, scratch.table, table_size)
         _find_bins(job, scratch, vectors, colours)
-        next_in = upcoming(job.image, tile.image, y + 1, tile.left)
-        next_out = upcoming(job.out, tile.image, y + 1, tile.left)
+        next_in = upcoming(job.image, tile.image, y + 1, tile.left, LINE_PIXELS)
+        next_out = upcoming(job.out, tile.image, y + 1, tile.left, LINE_PIXELS)
         for start in range(0, job.outputs, group):
             output = min(start, job.outputs - group)
             _slice(job, scratch, vectors, output, next_in, next_out, colours, group)
@@ -179,18 +191,27 @@ def _cut_into_vectors(job: Job, scratch: Scratch, tile: Tile, first: int, node_s
         if node != current or x == start + LANES:
             scratch.starts[vectors], scratch.nodes[vectors] = x, (node - first) * node_size
             vectors, start, current = vectors + 1, x, node
+    clear(scratch.starts + vectors, LANES)  # `_find_bins` may run on by so many.
     return vectors
 
 
 @inline
 def _find_bins(job: Job, scratch: Scratch, vectors: int, colours: int) -> None:
     """This is a loop of its own so that the processor knows early how long each inner loop is."""
-    for vector in range(vectors):
-        x = scratch.starts[vector]
-        z = clamp_unit(luma(scratch.planes + x, job.pitch, colours, LUMA)) * (job.depth - 1)
-        store(scratch.depths + x, z)
-        lowest, highest = span(z, z)
-        scratch.lowest[vector], scratch.highest[vector] = lowest, min(highest + 1, job.depth - 1)
+    top = job.depth - 1
+    for x in range(0, scratch.starts[vectors - 1] + LANES, LANES):
+        brightness = luma(scratch.planes + x, job.pitch, colours, LUMA)
+        store(scratch.depths + x, clamp_unit(brightness) * top)
+    # Comparing across lanes is slow. So here each lane takes one of the vectors, in runs of four.
+    for first in range(0, vectors, LANES):
+        least = most = gather(scratch.depths, scratch.starts + first, 4)
+        for lane in range(4, LANES, 4):
+            run = gather(scratch.depths + lane, scratch.starts + first, 4)
+            least, most = minimum(least, run), maximum(most, run)
+        (a, b, c, d), (e, f, g, h) = columns(least), columns(most)
+        store(scratch.lowest + first, convert(minimum(minimum(a, b), minimum(c, d)), int32))
+        highest = convert(maximum(maximum(e, f), maximum(g, h)), int32)
+        store(scratch.highest + first, minimum(highest + 1, top))
 
 
 @inline
@@ -209,8 +230,9 @@ def _slice(
     bin_size = job.outputs * terms
     for vector in range(vectors):
         x = scratch.starts[vector]
-        fetch(next_in, x, colours)
-        fetch(next_out, x, group)
+        if vector % (LINE_PIXELS // LANES) == 0:
+            fetch(next_in, x, colours)
+            fetch(next_out, x, group)
         pixels = load_three(scratch.planes + x, pitch if colours == 3 else 0)
         x_fraction, lowest = load(scratch.x_fractions + x), scratch.lowest[vector]
         above = load(scratch.depths + x) - lowest  # Above the bin being visited.

@@ -19,7 +19,6 @@ import numpy as np
 
 from kernels_cpu.jit.compiling import inline, routine
 from kernels_cpu.operators.laplacian.down import (
-    FETCHED,
     STEP_ROWS,
     downsample,
     downsample_greys,
@@ -54,7 +53,7 @@ from kernels_cpu.operators.laplacian.table import arranged
 from kernels_cpu.operators.laplacian.up import BLOCK, RowPair, collapse
 from kernels_cpu.rows.common import clear, copy, whole_vectors
 from kernels_cpu.rows.pixels import reading, restore_alpha, write_row, writing
-from kernels_cpu.rows.prefetching import upcoming
+from kernels_cpu.rows.prefetching import LINE_PIXELS, upcoming
 from kernels_cpu.runtime.plans import Plan, Shared, padded
 from kernels_cpu.runtime.tiles import STRIP_ALIGNMENT, Stage, Tile, round_up
 from kernels_cpu.simd import LANES
@@ -190,7 +189,7 @@ def _remap_and_downsample(job: Job, scratch: Scratch, tile: Tile) -> None:
         # The first step only begins a row. What it writes is replaced by the second.
         y = max(step - 1, tile.top)
         out = stored_row(job, scratch, tile.image, FIRST_STORED, y, tile.left)
-        ahead = upcoming(job.image, tile.image, next_y, left, FETCHED)
+        ahead = upcoming(job.image, tile.image, next_y, left, LINE_PIXELS)
         remap_to_level_2(job, scratch, step, out, count, ahead)
         greys = (
             half_row(job, scratch, 2 * y - 1).greys,
@@ -286,7 +285,7 @@ def _finish(job: Job, scratch: Scratch, tile: Tile) -> int:
             next_y += 1
         if job.levels > 1:
             downsample_greys(job, scratch, step, first_tap, samples)
-            ahead = upcoming(job.image, tile.image, next_y, left, FETCHED)
+            ahead = upcoming(job.image, tile.image, next_y, left, LINE_PIXELS)
             remap_to_level_1(job, scratch, step, first_tap, samples, ahead)
             fine = half_row(job, scratch, 2 * step - 1), half_row(job, scratch, 2 * step)
             coarse = _coarser_rows(job, scratch, tile.image, 1, step, half_left, samples)

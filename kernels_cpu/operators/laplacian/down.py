@@ -32,7 +32,7 @@ from kernels_cpu.operators.laplacian.layout import (
 )
 from kernels_cpu.rows.common import clamp_unit, luma, span
 from kernels_cpu.rows.pixels import read_row
-from kernels_cpu.rows.prefetching import Upcoming, fetch
+from kernels_cpu.rows.prefetching import LINE_PIXELS, Upcoming, fetch
 from kernels_cpu.simd import (
     LANES,
     Floats,
@@ -55,7 +55,6 @@ from refimpl._luma import REC_601
 STEP_ROWS = 4
 MEAN = 1 / 64  # Turns a sum over the 4×4 taps into a mean. The table comes multiplied by it.
 _PIECE = 512  # Pixels that are read at once. They are still in the first-level cache for the luma.
-FETCHED = 16  # Pixels that are prefetched at once: a cache line of each float32 plane.
 _ROUNDING_MARGIN = 1 / 256  # Of a gap. A mean may round to just outside its pixels' range.
 
 
@@ -183,7 +182,7 @@ def remap_to_level_2(
 @inline
 def _fetch_part(job: Job, ahead: Upcoming, left: int, part: int) -> None:
     """Fetch as many of the next step's pixels as a part remaps. A burst would stall the sums."""
-    fetch(ahead, left + part // STEP_ROWS * FETCHED, job.image.colours, part % STEP_ROWS)
+    fetch(ahead, left + part // STEP_ROWS * LINE_PIXELS, job.image.colours, part % STEP_ROWS)
 
 
 @inline
