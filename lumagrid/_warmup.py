@@ -40,7 +40,7 @@ def _companions(image: np.ndarray, everything: bool) -> list[np.ndarray]:
 
 
 def _box_blur(image: np.ndarray, everything: bool) -> None:
-    for size in (3, 5, 129, 2903) if everything else (3, 5):  # Each has its own kernel.
+    for size in (3, 5, 15, 129, 2903) if everything else (3, 5, 15):  # One for each kernel.
         lg.box_blur(image, size)
     if everything and image.dtype == np.uint16:
         lg.box_blur(image, 3, arithmetic="halide")

@@ -6,14 +6,15 @@ Going down, each column's sum takes in one row and gives up another. Going acros
     window[i] = window[i - step] + column[i + (size - 1) * step] - column[i - step]
 
 so the windows are a cumulative sum of differences, which a vector forms in a few shuffles. A
-small window is quicker to add up column by column. Threads take bands of rows, in strips.
+small window is quicker to add up column by column, above all if its sums are *short*: 16 bits, of
+which a register holds twice as many. Threads take bands of rows, in strips.
 """
 
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import float32, float64, int32
+from numba import float32, float64, int32, uint16
 
 from kernels_cpu.jit.compiling import inline, routine
 from kernels_cpu.rows.borders import (
@@ -58,7 +59,7 @@ LARGEST_IN_FLOAT32 = {"B": 127, "H": 7, "h": 7}
 MOST_CHANNELS = 4
 _STRIP_ELEMENTS = 6144
 _SIZES_IN_A_STRIP = 8  # So that the columns that two strips both sum are a small part.
-_LARGEST_ADDED_UP = 7
+_LARGEST_ADDED_UP, _LARGEST_SHORT = 7, 13  # Both take about as many loads. Only uint8 can be short.
 _SPAN = 4 * LANES  # Elements that are added up at once: a full vector of 8-bit results.
 
 
@@ -74,7 +75,7 @@ class Scratch(NamedTuple):
     """A `line` is (strip + size) × channels, padded."""
 
     # (3 × LANES + line + _SPAN): zeros for the first windows to subtract, the column sums, and room
-    # for the last windows' loads.
+    # for the last windows' loads. Short sums take only the first half.
     columns: Ints
     sources: Ints  # (line): for each element outside the image, the one that stands for it.
     tail: Ints  # (_SPAN) pixels: the last vector of a row, which might not fit into the result.
@@ -106,37 +107,42 @@ def _plan(shape: tuple[int, ...], size: int, kind: str) -> Plan:
     scratch = Scratch(columns=3 * LANES + line + _SPAN, sources=line, tail=_SPAN)
     stage = Stage(rows=height, columns=width, strip=strip, band=2 * size, pixels_per_item=channels)
     quotient = float32 if size <= LARGEST_IN_FLOAT32[kind] else float64
-    return Plan(_blur_tile, (STORAGE[kind], quotient), images, scratch, stage)
+    is_short = kind == "B" and size <= _LARGEST_SHORT
+    constants = STORAGE[kind], uint16 if is_short else int32, quotient, int(is_short)
+    return Plan(_blur_tile, constants, images, scratch, stage)
 
 
 @routine
-def _blur_tile(job: Job, scratch: Scratch, tile: Tile, pixel: Any, quotient: Any) -> int:
+def _blur_tile(
+    job: Job, scratch: Scratch, tile: Tile, pixel: Any, total: Any, quotient: Any, is_short: int
+) -> int:
     step = job.image.channels
     line = line_of(tile, job.size, job.image.width, step, job.mode)
     list_sources(line, scratch.sources)
     # The sums that come from the image start on a whole vector, after at least two of zeros.
     lead = 2 * LANES + -line.start % LANES
     clear(scratch.columns, lead + line.length)
-    columns, top = scratch.columns + lead, tile.top - reach_before(job.size, job.mode)
+    columns = pointer(address_of(scratch.columns), total) + lead
+    top = tile.top - reach_before(job.size, job.mode)
     tail = pointer(address_of(scratch.tail), pixel)
     inside, count = columns + line.start, line.stop - line.start
     for y in range(top, top + job.size):
         entering = _input_row(job, tile, line, y, pixel)
-        _slide_down(inside, count, entering, entering, 0)
+        _slide_down(inside, count, entering, entering, 0, total)
     for y in range(tile.top, tile.bottom):
         if y > tile.top:
             entering = _input_row(job, tile, line, top + job.size, pixel)
             leaving = _input_row(job, tile, line, top, pixel)
-            _slide_down(inside, count, entering, leaving, 1)
+            _slide_down(inside, count, entering, leaving, 1, total)
             top += 1
         fill_borders(line, scratch.sources, columns)
         out = pointer(row_address(job.out, tile.image, y), pixel) + tile.left * step
         ahead = _input_row(job, tile, line, top + job.size, pixel)
         row = _Row(out=out, length=(tile.right - tile.left) * step, tail=tail, ahead=ahead)
-        if job.size <= _LARGEST_ADDED_UP:
+        if is_short or job.size <= _LARGEST_ADDED_UP:
             _add_across(job, columns, row, pixel)
         else:
-            _slide_across(job, columns, row, pixel, quotient)
+            _slide_across(job, scratch.columns + lead, row, pixel, quotient)
     return 0
 
 
@@ -148,19 +154,19 @@ def _input_row(job: Job, tile: Tile, line: Line, y: int, pixel: Any) -> Pointer:
 
 @inline
 def _slide_down(
-    columns: Ints, count: int, entering: Pointer, leaving: Pointer, leaves: int
+    columns: Pointer, count: int, entering: Pointer, leaving: Pointer, leaves: int, total: Any
 ) -> None:
     """Add a row to the column sums, and take away another if `leaves` is 1."""
-    whole = count - count % LANES
-    for i in range(0, whole, LANES):
-        change = convert(load(entering + i), int32) - convert(load(leaving + i), int32) * leaves
-        store(columns + i, load(columns + i) + change)
+    whole = count - count % _SPAN
+    for i in range(0, whole, _SPAN):
+        sums = load_lanes(columns + i, _SPAN) + convert(load_lanes(entering + i, _SPAN), total)
+        store(columns + i, sums - convert(load_lanes(leaving + i, _SPAN), total) * leaves)
     for i in range(whole, count):
         columns[i] += entering[i] - leaving[i] * leaves
 
 
 @inline
-def _add_across(job: Job, columns: Ints, row: _Row, pixel: Any) -> None:
+def _add_across(job: Job, columns: Pointer, row: _Row, pixel: Any) -> None:
     out, count, tail, ahead = row
     for i in range(0, count, _SPAN):
         prefetch(address_of(ahead + i))

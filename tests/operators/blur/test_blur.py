@@ -10,10 +10,10 @@ from bench.operators import HALIDE_BLUR
 from tests.closeness import errors
 
 
-@pytest.mark.parametrize("size", [3, 5, 9, 181, 183, 301])
+@pytest.mark.parametrize("size", [3, 5, 9, 13, 15, 181, 183, 301])
 @pytest.mark.parametrize("value", [np.uint8(255), np.uint16(65535), np.float16(65504)], ids=repr)
 def test_sums_do_not_overflow(backend, size, value):
-    assert (lg.box_blur(np.full((5, 5), value), size, backend=backend) == value).all()
+    assert (lg.box_blur(np.full((9, 70), value), size, backend=backend) == value).all()
 
 
 @pytest.mark.parametrize("size", [3, 15])
