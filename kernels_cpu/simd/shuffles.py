@@ -6,6 +6,7 @@ these operations first move whole blocks, and then work within them.
 
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
@@ -115,6 +116,22 @@ def store_pixels(_: Any, destination: Any, planes: Any) -> Any:
     return types.void(destination, planes), generate
 
 
+def _pick_bytes(builder: Any, raw: Any, picks: list[int]) -> Any:
+    """Pick bytes into lanes of int32, where pick LANES is zero.
+
+    Each block gets a copy of all the bytes, so that one cheap shuffle both picks and widens.
+    """
+    words = builder.bitcast(raw, ir.VectorType(ir.FloatType(), LANES // 4))  # A fence needs floats.
+    copies = fence(builder, shuffle(builder, words, words, [*range(LANES // 4)] * 4))
+    copies = builder.bitcast(copies, ir.VectorType(raw.type.element, 4 * LANES))
+    order = [4 * LANES] * (4 * LANES)  # All are zero, but for each lane's lowest byte.
+    for lane, pick in enumerate(picks):
+        if pick < LANES:
+            order[4 * lane] = 4 * (lane - lane % _BLOCK) + pick
+    picked = shuffle(builder, copies, copies.type(None), order)
+    return builder.bitcast(picked, ir.VectorType(I32, LANES))
+
+
 @intrinsic(prefer_literal=True)
 def load_padded(_: Any, source: Any, channels: Any) -> Any:
     """LANES pixels of three channels as float32, still interleaved: a tuple of `channels` vectors.
@@ -133,8 +150,11 @@ def load_padded(_: Any, source: Any, channels: Any) -> Any:
             start = min(3 * places[0][0] + places[0][1], 2 * LANES)
             raw = emit_load(builder, arguments[0], LANES, start)
             picks = [3 * pixel + c - start if c < 3 else LANES for pixel, c in places]
-            padded = shuffle(builder, raw, raw.type(None), picks)
-            parts.append(emit_convert(context, builder, padded, source.dtype, types.float32))
+            if source.dtype == types.uint8:
+                padded, dtype = _pick_bytes(builder, raw, picks), types.int32
+            else:
+                padded, dtype = shuffle(builder, raw, raw.type(None), picks), source.dtype
+            parts.append(emit_convert(context, builder, padded, dtype, types.float32))
         return context.make_tuple(builder, result, parts)
 
     return result(source, channels), generate
