@@ -24,6 +24,7 @@ from kernels_cpu.simd.arithmetic import (
 from kernels_cpu.simd.conversion import STORAGE, convert, narrow
 from kernels_cpu.simd.core import Doubles, Floats, Ints, Pointer, Vector
 from kernels_cpu.simd.exponents import fraction_of_power, scale_by_power
+from kernels_cpu.simd.interleaving import load_padded, load_pixels, store_pixels
 from kernels_cpu.simd.memory import (
     broadcast,
     iota,
@@ -36,15 +37,5 @@ from kernels_cpu.simd.memory import (
     store,
     uniform,
 )
-from kernels_cpu.simd.shuffles import (
-    columns,
-    gather,
-    join,
-    load_padded,
-    load_pixels,
-    permute,
-    repeat,
-    split,
-    store_pixels,
-)
+from kernels_cpu.simd.shuffles import columns, gather, join, permute, repeat, split
 from kernels_cpu.simd.subnormals import flush_subnormals, restore_subnormals

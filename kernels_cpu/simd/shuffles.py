@@ -1,4 +1,4 @@
-"""Loads and stores that rearrange lanes: interleaved pixels, and look-ups in tables.
+"""Moving lanes: transposing, looking up in tables, and joining vectors into long ones.
 
 Shuffles are cheap within a *block* of four lanes and, without AVX-512, slow across blocks. So
 these operations first move whole blocks, and then work within them.
@@ -6,25 +6,23 @@ these operations first move whole blocks, and then work within them.
 
 from typing import Any
 
-from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
 from kernels_cpu.jit.target import HAS_PERMUTE, HAS_WIDE_PERMUTE, LANES
 from kernels_cpu.jit.toolkit import cgutils
-from kernels_cpu.simd.conversion import emit_convert, emit_narrow
 from kernels_cpu.simd.core import I32, VectorType, call_llvm, concatenate, constant, fence, shuffle
-from kernels_cpu.simd.memory import are_constants, emit_load, emit_store
+from kernels_cpu.simd.memory import are_constants, emit_load
 
-_BLOCK = 4
-_FLOATS = VectorType(types.float32, LANES)
+BLOCK = 4
+FLOATS = VectorType(types.float32, LANES)
 _PERMUTE = {
     8: HAS_PERMUTE and "llvm.x86.avx2.permps",
     16: HAS_WIDE_PERMUTE and "llvm.x86.avx512.permvar.sf.512",
 }[LANES]
 
 
-def _rearrange(builder: Any, vectors: list[Any], order: list[int]) -> list[Any]:
+def rearrange(builder: Any, vectors: list[Any], order: list[int]) -> list[Any]:
     """New vectors, whose lanes are those that `order` picks from the old ones laid end to end."""
     every = concatenate(builder, vectors)
     parts = [order[start : start + LANES] for start in range(0, len(order), LANES)]
@@ -32,29 +30,26 @@ def _rearrange(builder: Any, vectors: list[Any], order: list[int]) -> list[Any]:
     return [fence(builder, shuffle(builder, every, every, part)) for part in parts]
 
 
-def _plane_order(run: int) -> list[int]:
+def plane_order(run: int) -> list[int]:
     """From runs that lie end to end, to a vector of their first elements, and so on."""
     return [lane * run + element for element in range(run) for lane in range(LANES)]
 
 
-def _block_order(run: int) -> list[int]:
+def block_order(run: int) -> list[int]:
     """From runs that lie end to end, to where each is in the block of its own lane."""
-    starts = range(0, LANES, _BLOCK)
+    starts = range(0, LANES, BLOCK)
     return [
-        s * run + vector * _BLOCK + i
-        for vector in range(run)
-        for s in starts
-        for i in range(_BLOCK)
+        s * run + vector * BLOCK + i for vector in range(run) for s in starts for i in range(BLOCK)
     ]
 
 
 def _column_order(run: int) -> list[int]:
     """The rest of the way from block order to plane order."""
-    place = _inverse(_block_order(run))
-    return [place[index] for index in _plane_order(run)]
+    place = inverse(block_order(run))
+    return [place[index] for index in plane_order(run)]
 
 
-def _inverse(order: list[int]) -> list[int]:
+def inverse(order: list[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
 
 
@@ -63,101 +58,19 @@ def _pairwise(*recipes: tuple[int, tuple[int, int]]) -> list[int]:
     return [
         vector * LANES + start + lane
         for first, lanes in recipes
-        for start in range(0, LANES, _BLOCK)
+        for start in range(0, LANES, BLOCK)
         for vector in (first, first + 1)
         for lane in lanes
     ]
 
 
-def _transpose(builder: Any, vectors: list[Any], backwards: bool = False) -> list[Any]:
+def transpose(builder: Any, vectors: list[Any], backwards: bool = False) -> list[Any]:
     if len(vectors) == 4:  # Its own inverse, in two rounds of two-input shuffles.
         low, high, even, odd = (0, 1), (2, 3), (0, 2), (1, 3)
-        halves = _rearrange(builder, vectors, _pairwise((0, low), (2, low), (0, high), (2, high)))
-        return _rearrange(builder, halves, _pairwise((0, even), (0, odd), (2, even), (2, odd)))
+        halves = rearrange(builder, vectors, _pairwise((0, low), (2, low), (0, high), (2, high)))
+        return rearrange(builder, halves, _pairwise((0, even), (0, odd), (2, even), (2, odd)))
     order = _column_order(len(vectors))
-    return _rearrange(builder, vectors, _inverse(order) if backwards else order)
-
-
-@intrinsic(prefer_literal=True)
-def load_pixels(_: Any, source: Any, channels: Any) -> Any:
-    """LANES interleaved pixels of any type, as a tuple with a float32 vector for each channel."""
-    if not are_constants(channels):
-        return None
-    count = channels.literal_value
-    result = types.UniTuple(_FLOATS, count)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        raw = [emit_load(builder, arguments[0], LANES, part * LANES) for part in range(count)]
-        floats = [emit_convert(context, builder, v, source.dtype, types.float32) for v in raw]
-        if HAS_WIDE_PERMUTE and count < 4:
-            planes = _rearrange(builder, floats, _plane_order(count))
-        else:
-            planes = _transpose(builder, _rearrange(builder, floats, _block_order(count)))
-        return context.make_tuple(builder, result, planes)
-
-    return result(source, channels), generate
-
-
-@intrinsic
-def store_pixels(_: Any, destination: Any, planes: Any) -> Any:
-    """Interleave a tuple of float32 vectors, and store it as `narrow` would convert it."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        vectors = cgutils.unpack_tuple(builder, arguments[1])
-        if HAS_WIDE_PERMUTE and planes.count < 4:
-            parts = _rearrange(builder, vectors, _inverse(_plane_order(planes.count)))
-        else:
-            blocks = _transpose(builder, vectors, backwards=True)
-            parts = _rearrange(builder, blocks, _inverse(_block_order(planes.count)))
-        for index, part in enumerate(parts):
-            stored = emit_narrow(context, builder, part, destination.dtype)
-            emit_store(builder, builder.gep(arguments[0], [I32(index * LANES)]), stored)
-
-    return types.void(destination, planes), generate
-
-
-def _pick_bytes(builder: Any, raw: Any, picks: list[int]) -> Any:
-    """Pick bytes into lanes of int32, where pick LANES is zero.
-
-    Each block gets a copy of all the bytes, so that one cheap shuffle both picks and widens.
-    """
-    words = builder.bitcast(raw, ir.VectorType(ir.FloatType(), LANES // 4))  # A fence needs floats.
-    copies = fence(builder, shuffle(builder, words, words, [*range(LANES // 4)] * 4))
-    copies = builder.bitcast(copies, ir.VectorType(raw.type.element, 4 * LANES))
-    order = [4 * LANES] * (4 * LANES)  # All are zero, but for each lane's lowest byte.
-    for lane, pick in enumerate(picks):
-        if pick < LANES:
-            order[4 * lane] = 4 * (lane - lane % _BLOCK) + pick
-    picked = shuffle(builder, copies, copies.type(None), order)
-    return builder.bitcast(picked, ir.VectorType(I32, LANES))
-
-
-@intrinsic(prefer_literal=True)
-def load_padded(_: Any, source: Any, channels: Any) -> Any:
-    """LANES pixels of three channels as float32, still interleaved: a tuple of `channels` vectors.
-
-    If `channels` is 4, each pixel is followed by a zero.
-    """
-    if not are_constants(channels):
-        return None
-    count = channels.literal_value
-    result = types.UniTuple(_FLOATS, count)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        parts = []
-        for part in range(count):
-            places = [divmod(part * LANES + lane, count) for lane in range(LANES)]
-            start = min(3 * places[0][0] + places[0][1], 2 * LANES)
-            raw = emit_load(builder, arguments[0], LANES, start)
-            picks = [3 * pixel + c - start if c < 3 else LANES for pixel, c in places]
-            if source.dtype == types.uint8:
-                padded, dtype = _pick_bytes(builder, raw, picks), types.int32
-            else:
-                padded, dtype = shuffle(builder, raw, raw.type(None), picks), source.dtype
-            parts.append(emit_convert(context, builder, padded, dtype, types.float32))
-        return context.make_tuple(builder, result, parts)
-
-    return result(source, channels), generate
+    return rearrange(builder, vectors, inverse(order) if backwards else order)
 
 
 @intrinsic(prefer_literal=True)
@@ -174,7 +87,7 @@ def gather(_: Any, table: Any, offsets: Any, run: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         runs = []
-        for first in _block_order(length)[::length]:
+        for first in block_order(length)[::length]:
             if isinstance(offsets, types.Integer):
                 spacing = context.cast(builder, arguments[1], offsets, types.intp)
                 offset = builder.mul(spacing, spacing.type(first // length))
@@ -193,8 +106,8 @@ def columns(_: Any, runs: Any) -> Any:
     result = types.UniTuple(VectorType(runs.dtype, LANES), runs.lanes // LANES)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vectors = _rearrange(builder, [arguments[0]], list(range(runs.lanes)))
-        return context.make_tuple(builder, result, _transpose(builder, vectors))
+        vectors = rearrange(builder, [arguments[0]], list(range(runs.lanes)))
+        return context.make_tuple(builder, result, transpose(builder, vectors))
 
     return result(runs), generate
 
@@ -250,4 +163,4 @@ def permute(_: Any, floats: Any, lanes: Any) -> Any:
             result = builder.insert_element(result, picked, lane)
         return result
 
-    return _FLOATS(floats, lanes), generate
+    return FLOATS(floats, lanes), generate

@@ -28,7 +28,7 @@ from kernels_cpu.operators.color_bilateral.layout import (
 )
 from kernels_cpu.rows.common import clear
 from kernels_cpu.rows.powers import quick_exp2
-from kernels_cpu.rows.prefetching import fetch, upcoming
+from kernels_cpu.rows.prefetching import LINE_PIXELS, fetch, upcoming
 from kernels_cpu.runtime.tiles import Tile
 from kernels_cpu.simd import (
     LANES,
@@ -67,15 +67,15 @@ def average_row(
     if is_wide:
         _exchange_rows(job, scratch, tile, y, colours, group)
     listed = _fill_rings(job, scratch, tile, y, 0 if is_wide else job.radius, colours)
-    next_row = upcoming(job.image, tile.image, y + job.radius + 1, tile.left)
-    out_row = upcoming(job.out, tile.image, y, tile.left)
+    next_row = upcoming(job.image, tile.image, y + job.radius + 1, tile.left, LINE_PIXELS)
+    out_row = upcoming(job.out, tile.image, y, tile.left, LINE_PIXELS)
     pitch, own_weight = job.pitch, repeat(uniform(2.0**_OWN_EXPONENT), 2)
     for channel in range(0, job.image.channels, group):
         running = _running_sums(job, scratch, y, channel)
         for x in range(0, tile.right - tile.left, 2 * LANES):
-            for half in (x, x + LANES):
-                fetch(next_row, half, group)
-                fetch(out_row, half, group)
+            for part in range(0, 2 * LANES, LINE_PIXELS):
+                fetch(next_row, x + part, group)
+                fetch(out_row, x + part, group)
             place = (job.values + channel) * pitch + x
             total, own = own_weight, pixel_values(row + place, pitch, own_weight)
             sums = total * own[0], total * own[1], total * own[2], total * own[3]
