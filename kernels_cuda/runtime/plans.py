@@ -29,7 +29,7 @@ Planner = Callable[..., None]
 BATCH_BYTES = 2**30  # A batch is worked through in parts that need no more than this.
 MAX_BLOCKS_YZ = 65535  # CUDA's limit. Larger grids take several launches.
 MAX_SHARED_BYTES = 48 * 1024  # What a block may have on every GPU.
-MAX_SIDE = 2**30  # Of any array, so that a position plus a margin or a tile fits in 32 bits.
+MAX_SIDE = 2**30 - 1  # Of any array. Twice this, or a position plus a margin, fits in 32 bits.
 # If False, each scratch array is allocated on its own, so that checkers of memory see its ends.
 PACK_SCRATCH = True
 

@@ -12,6 +12,7 @@ import pytest
 import lumagrid as lg
 from bench.images import noise
 from kernels_cuda.runtime import driver, plans, tables
+from kernels_cuda.runtime.views import View
 from tests.closeness import assert_close
 from tests.cuda.fixtures import fetch, resident
 from tests.table import OPERATORS, PYRAMIDS
@@ -161,3 +162,19 @@ def test_memory_and_threads_follow_the_pixels(host, name, shape, options):
     assert_close(result, np.broadcast_to(small[:, :1, :1], result.shape), OPERATORS[name].tolerance)
     assert host.largest_allocation <= 2000 * image.size
     assert host.threads_launched <= 250 * image.size
+
+
+def test_the_limit_on_memory_counts_every_window_that_holds_a_slice(host, monkeypatch):
+    volume, limit = noise(7 * 16, 16, 1).reshape(7, 16, 16), 500_000
+    monkeypatch.setattr(plans, "BATCH_BYTES", 1)
+    monkeypatch.setattr("refimpl.backend.MAX_WORKING_BYTES", limit)
+    host.largest_allocation = 0
+    lg.denoise(volume[:5], volume=True, backend="cuda")  # It has two windows.
+    assert limit / 2 < host.largest_allocation <= limit
+    with pytest.raises(ValueError, match="working memory"):
+        lg.denoise(volume, volume=True, backend="cuda")
+
+
+def test_a_side_is_refused_if_its_mirrored_period_exceeds_32_bits():
+    with pytest.raises(ValueError, match="too large"):
+        plans.Plan().stand_in(View(0, (1, 1, 2**30, 1), (0, 0, 1, 1), np.dtype(np.uint8)))

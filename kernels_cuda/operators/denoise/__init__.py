@@ -29,7 +29,7 @@ from kernels_cuda.jit.toolkit import cuda
 from kernels_cuda.runtime import plans
 from kernels_cuda.runtime.views import View
 from refimpl import denoise
-from refimpl.backend import Call, colours_of
+from refimpl.backend import Call, colours_of, require_room
 from refimpl.denoise import COARSE, COARSE_REACH, HALO, PILOT, PLANES, RAMPS, REACH, WIENER
 from refimpl.noise import BLOCK, TERMS, cosines, mixing
 
@@ -71,10 +71,12 @@ def plan_denoise(plan: plans.Plan, settings: denoise.Denoising, call: Call[View]
     image, out = describe(call.image), describe(call.out)
     mix = plan.table(mixing(slices, colours).astype(np.float32))
     size = 4 * len(buffers) * planes * rows * columns
-    for part in plan.batches(images, size, "the planes", "pass a Dask array to work in tiles"):
+    windows, what, fix = images - slices + 1, "the planes", "pass a Dask array to work in tiles"
+    require_room(min(slices, windows) * size, what, fix)  # One slice lies in this many windows.
+    for part in plan.batches(images, size, what, fix):
         # Windows that span two volumes are never used, but would be hard to leave out.
         first = max(part.start - slices + 1, 0)
-        count = (min(part.stop, images - slices + 1) - first) * planes
+        count = (min(part.stop, windows) - first) * planes
         job = _Job(
             profiles=call.companion.array,
             mixing=mix,

@@ -8,6 +8,7 @@ from kernels_cuda.jit.language import device, float32, int32
 from refimpl.global_smooth import NEGLIGIBLE, NO_WEIGHT
 
 _MANTISSA_BITS, _BIAS = 23, 127
+_MANTISSA = 2**_MANTISSA_BITS - 1
 _LIFT = 64  # A power of 2 that makes any subnormal number a normal one.
 _LIFTED = float32(2.0**_LIFT)
 
@@ -28,7 +29,7 @@ def as_weight(number: float) -> Weight:
 def scaled(weight: Weight, factor: float) -> Weight:
     bits = float_to_bits(weight.digits * factor)
     shift = (bits >> _MANTISSA_BITS) - _BIAS
-    digits = bits_to_float(bits - (shift << _MANTISSA_BITS))
+    digits = bits_to_float(bits & _MANTISSA | _BIAS << _MANTISSA_BITS)
     return Weight(digits, max(weight.power + shift, NO_WEIGHT))
 
 
