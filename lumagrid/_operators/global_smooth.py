@@ -32,10 +32,15 @@ class GlobalSmoothSettings(GlobalSmooth, Settings):
         axes, counts = layout.image.axes, None
         if weights is not None:
             counts = weights.numbers(companion_axes(weights.name, weights.shape, "image", axes))
-            if self.fills and (weights.dtype != np.uint8 or counts.axes.channels != 1):
+            if self.fills and weights.dtype != np.uint8:
                 raise TypeError(
-                    f"valid must have one boolean for each pixel, not shape {weights.shape} of "
-                    f"{weights.dtype}: pass a comparison, such as confidence > 0.5"
+                    f"valid must have one boolean for each pixel, not {weights.dtype}: "
+                    "pass a comparison, such as confidence > 0.5"
+                )
+            if self.fills and counts.axes.channels != 1:
+                raise TypeError(
+                    f"valid must have one boolean for each pixel, not {counts.axes.channels}: "
+                    "combine its channels, as with np.all"
                 )
         return layout._replace(
             image=layout.image._replace(weighted=weights is not None),

@@ -4,6 +4,9 @@ The elimination is arranged so that it never subtracts, and so that each step on
 value some *share* of the way to its neighbour's: to the one before on the way forward, and to the
 one after on the way back. All channels use the same shares. With weights, the values are weighted
 means and never products, and the shares come from solving the same system for the weights.
+Such a share can be all but 1, and a light pixel's large value would then round its neighbour's
+away. So the step is taken from the heavier of the two, and a negative share leads back from the
+neighbour.
 """
 
 from typing import NamedTuple
@@ -19,12 +22,12 @@ from kernels_cpu.simd import (
     Floats,
     Vector,
     flush_subnormals,
-    lerp,
     load,
     prefetch,
     restore_subnormals,
     store,
     uniform,
+    where_less,
 )
 from refimpl.global_smooth import WEAKENING
 
@@ -87,7 +90,7 @@ def _eliminate(
                 ratio, share = link / (mass + link), inherited / mass
             store(scratch.carried + x, ratio * mass)
             store(scratch.ratios + i * lines.breadth + x, ratio)
-            _mix(lines.values + at, back, share, channels, plane)
+            _mix(lines.values + at, back, share, channels, plane, weighted)
 
 
 @inline
@@ -100,15 +103,19 @@ def _substitute(scratch: Scratch, lines: Lines, channels: int, weighted: bool) -
                 passed = scaled(load_weight(weights + at + lines.step, plane), share)
                 weight, share = add(load_weight(weights + at, plane), passed)
                 store_weight(weights + at, plane, weight)
-            _mix(lines.values + at, lines.step, share, channels, plane)
+            _mix(lines.values + at, lines.step, share, channels, plane, weighted)
 
 
 @inline
-def _mix(values: Floats, neighbour: int, share: Vector, channels: int, plane: int) -> None:
+def _mix(
+    values: Floats, neighbour: int, share: Vector, channels: int, plane: int, weighted: bool
+) -> None:
     for channel in range(channels):
-        own = values + channel * plane
-        _fetch(own, neighbour)
-        store(own, lerp(load(own), load(own + neighbour), share))
+        place = values + channel * plane
+        _fetch(place, neighbour)
+        own, other = load(place), load(place + neighbour)
+        start = where_less(share, 0, other, own) if weighted else own
+        store(place, start + (other - own) * share)
 
 
 @inline

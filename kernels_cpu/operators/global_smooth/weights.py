@@ -18,6 +18,7 @@ from kernels_cpu.simd import (
     store,
     uniform,
     where_equal,
+    where_less,
 )
 from refimpl.global_smooth import NEGLIGIBLE, NO_WEIGHT
 
@@ -46,11 +47,11 @@ def scaled(weight: Weight, factor: Vector) -> Weight:
 
 @inline
 def add(own: Weight, other: Weight) -> tuple[Weight, Vector]:
-    """The sum, and the other's share of it."""
+    """The sum, and the lighter one's share of it, which is negative if that is `own`."""
     power = maximum(own.power, other.power)
-    part = _digits_at(other, power)
-    digits = _digits_at(own, power) + part
-    return Weight(digits, power), part / digits
+    mine, theirs = _digits_at(own, power), _digits_at(other, power)
+    digits = mine + theirs
+    return Weight(digits, power), where_less(mine, theirs, 0 - mine, theirs) / digits
 
 
 @inline

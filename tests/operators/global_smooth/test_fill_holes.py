@@ -43,6 +43,15 @@ def test_behind_hundreds_of_walls_a_hole_takes_the_data_with_the_fewest(backend,
     np.testing.assert_allclose(filled, np.tile(np.repeat([-2, 5], 100), (3, 1)), rtol=1e-6)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_large_value_behind_a_wall_costs_a_hole_no_digits(order):
+    depth = np.float32([[1e8, np.nan, np.nan, np.nan, 1.5]])[:, ::order]
+    guide = np.uint8([[0, 255, 255, 255, 255]])[:, ::order]
+    for turn in (np.asarray, np.transpose):
+        filled = turn(lg.fill_holes(turn(depth), turn(guide), backend="cpu"))
+        np.testing.assert_allclose(filled[:, 1:-1], 1.5, rtol=1e-6)
+
+
 def test_a_few_points_under_noise_agree_with_the_reference(kernels):
     depth, guide = np.full((70, 90), np.nan, np.float32), noise(70, 90)
     depth[[3, 40, 66], [80, 5, 50]] = 0, 0.5, 1
@@ -70,6 +79,8 @@ def test_mistakes_are_named(backend):
         lg.fill_holes(depth, depth, backend=backend)
     with pytest.raises(TypeError, match="valid must have one boolean for each pixel"):
         lg.fill_holes(depth, guide, valid=depth, backend=backend)
+    with pytest.raises(TypeError, match="not 3: combine its channels"):
+        lg.fill_holes(depth, guide, valid=np.ones((1, 3, 3), bool), backend=backend)
     with pytest.raises(ValueError, match="valid has shape"):
         lg.fill_holes(depth, guide, valid=guide.T == 0, backend=backend)
     with pytest.raises(TypeError, match="guide must be a picture"):
