@@ -7,7 +7,7 @@ loads a whole run of pixels into registers before it steps through them.
 from typing import Any, NamedTuple
 
 from kernels_cuda.device.common import ONE, ZERO
-from kernels_cuda.device.intrinsics import WARP, int_registers, lerp, registers
+from kernels_cuda.device.intrinsics import WARP, int_registers, registers
 from kernels_cuda.jit.compiling import Block, kernel, thread_position
 from kernels_cuda.jit.language import Floats, Ints, Long, device, int64, step, unrolled
 from kernels_cuda.jit.toolkit import cuda
@@ -108,5 +108,5 @@ def _sweep(values: Floats, shares: Floats, length: int, stride: int) -> None:
         _load_run(step(values, start, stride), stride, own)
         _load_run(step(shares, start, stride), stride, share)
         for i in unrolled(RUN):
-            mean = lerp(own[i], mean, share[i])
+            mean = (mean if share[i] < ZERO else own[i]) + (mean - own[i]) * share[i]
             step(values, start + i, stride)[0] = mean

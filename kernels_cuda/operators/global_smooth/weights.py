@@ -35,11 +35,11 @@ def scaled(weight: Weight, factor: float) -> Weight:
 
 @device
 def add(own: Weight, other: Weight) -> tuple[Weight, float]:
-    """The sum, and the other's share of it."""
+    """The sum, and the lighter one's share of it, which is negative if that is `own`."""
     power = max(own.power, other.power)
-    part = _digits_at(other, power)
-    digits = _digits_at(own, power) + part
-    return Weight(digits, power), part / digits
+    mine, theirs = _digits_at(own, power), _digits_at(other, power)
+    digits = mine + theirs
+    return Weight(digits, power), (-mine if mine < theirs else theirs) / digits
 
 
 @device
