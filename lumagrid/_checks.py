@@ -63,6 +63,8 @@ def choice(name: str, value: Any, options: tuple[str, ...]) -> Any:
 
 
 def unsupported_type(name: str, dtype: object, conversion: str = "astype(np.float32)") -> TypeError:
+    if name == "valid":
+        return TypeError(f"valid has type {dtype}, but must be boolean: pass valid != 0")
     return TypeError(
         f"{name} has type {dtype}, but must be {_TYPE_NAMES}: "
         f"convert it, as with {name}.{conversion}"

@@ -40,6 +40,7 @@ KINDS = {
 _WORD = 4  # The bytes in a register.
 _WIDEST_WORDS = WIDEST_ACCESS // _WORD
 _BFLOAT16_NAN = 0x7FC0
+_FLOAT32_EXPONENT, _FLOAT64_EXPONENT = 0x7F800000, 0x7FF00000  # Their bits in the highest word.
 
 
 @device
@@ -100,6 +101,14 @@ def load_raw(kind: int, address: Bytes) -> int:
     if kind == FLOAT32:
         return float_to_bits(as_floats(address)[0])
     return _decode(kind, int32(address[0]) if kind == UINT8 else int32(as_shorts(address)[0]))
+
+
+@device
+def is_finite(kind: int, address: Bytes) -> bool:
+    """Of a float as it is stored: a large float64 becomes infinite only when it is loaded."""
+    if kind == FLOAT64:
+        return as_ints(address)[1] & _FLOAT64_EXPONENT != _FLOAT64_EXPONENT
+    return load_raw(kind, address) & _FLOAT32_EXPONENT != _FLOAT32_EXPONENT
 
 
 @device

@@ -52,15 +52,18 @@ def run(
 def _bad_values(operand: Any, stack: np.ndarray, counts: Any) -> ValueError:
     """Kernels say only which input is bad, so look at the pixels that count to say how."""
     name, (black, white) = operand.name, operand.limits
-    low, high = _extremes(np.fmin, np.fmax, stack[..., : operand.colours or None], counts)
-    lowest, highest = _extremes(np.minimum, np.maximum, stack, counts)
-    if not np.isfinite([lowest, highest]).all():
+    low, high = _extremes(stack[..., : operand.colours or None], counts)
+    finite = np.isfinite(stack)
+    lowest, highest = _extremes(stack, counts & finite)
+    # Such a value is always at fault, while a NaN beside it may be a hole that is to be filled.
+    is_too_large = max(-lowest, highest) > float(np.finfo(np.float32).max)
+    if not (is_too_large or finite.all(where=counts)):
         others = f", among values from {low:g} to {high:g}" if low <= high else ""
         return ValueError(
-            f"{name} holds {'NaN' if np.isnan(lowest) else 'infinity'}{others}: "
+            f"{name} holds {'NaN' if np.isnan(stack).any(where=counts) else 'infinity'}{others}: "
             "replace NaN and infinity, as with np.nan_to_num"
         )
-    if not operand.colours or max(-lowest, highest) > float(np.finfo(np.float32).max):
+    if is_too_large or not operand.colours:
         return ValueError(
             f"{name} holds values from {lowest:g} to {highest:g}, and pixels are computed in "
             "float32, which cannot hold them: scale them down"
@@ -71,6 +74,7 @@ def _bad_values(operand: Any, stack: np.ndarray, counts: Any) -> ValueError:
     )
 
 
-def _extremes(least: np.ufunc, most: np.ufunc, stack: np.ndarray, counts: Any) -> list[float]:
-    starts = ((least, np.inf), (most, -np.inf))
+def _extremes(stack: np.ndarray, counts: Any) -> list[float]:
+    """The least and the greatest of the values that count, apart from NaN."""
+    starts = ((np.fmin, np.inf), (np.fmax, -np.inf))
     return [f.reduce(stack, None, np.float64, where=counts, initial=start) for f, start in starts]

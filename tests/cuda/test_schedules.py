@@ -97,15 +97,6 @@ def test_sums_over_large_cells_stay_accurate():
     assert_close(lg.bilateral_filter(flat, 400, backend="cuda"), flat, SUMS)
 
 
-@pytest.mark.parametrize("order", [1, -1])
-def test_a_light_pixels_large_value_rounds_no_other_away(order):
-    depth = np.float32([[1e8, np.nan, np.nan, np.nan, 1.5]])[:, ::order]
-    guide = np.uint8([[0, 255, 255, 255, 255]])[:, ::order]
-    for turn in (np.asarray, np.transpose):
-        filled = turn(lg.fill_holes(turn(depth), turn(guide), backend="cuda"))
-        np.testing.assert_allclose(filled[:, 1:-1], 1.5, rtol=1e-6)
-
-
 def test_a_large_top_level():
     compare("laplacian", photo(140, 150), pyramid_levels=2)
 

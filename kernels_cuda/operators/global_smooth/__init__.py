@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from kernels_cuda.device.arrays import DeviceArray
-from kernels_cuda.device.common import FINITE, ONE, ZERO
-from kernels_cuda.device.elements import copy_bits, is_whole, size_of
-from kernels_cuda.device.intrinsics import WARP, exp2, inverse_square_root, larger, magnitude
+from kernels_cuda.device.common import ONE, ZERO
+from kernels_cuda.device.elements import copy_bits, is_finite, is_whole, size_of
+from kernels_cuda.device.intrinsics import WARP, exp2, inverse_square_root, larger
 from kernels_cuda.device.pixels import (
     Image,
     check,
@@ -109,12 +109,11 @@ def _weight(job: _Job, n: int, y: int, x: int) -> float:
     if job.has_weights or not job.fills:
         weight = read_weight(job.weights, job.has_weights, n, y, x)
         return ONE if job.fills and weight != ZERO else weight
-    are_finite, has_value = True, False
-    for channel in range(job.image.channels):
-        value = load(job.image, locate(job.image, n, y, x), channel)
-        are_finite &= magnitude(value) <= FINITE
-        has_value |= value != ZERO
-    return ONE if (has_value if is_whole(job.image.kind) else are_finite) else ZERO
+    image, pixel, are_finite, has_value = job.image, locate(job.image, n, y, x), True, False
+    for channel in range(image.channels):
+        are_finite &= is_finite(image.kind, pixel + channel * image.channel_stride)
+        has_value |= load(image, pixel, channel) != ZERO
+    return ONE if (has_value if is_whole(image.kind) else are_finite) else ZERO
 
 
 @device

@@ -44,11 +44,11 @@ def test_behind_hundreds_of_walls_a_hole_takes_the_data_with_the_fewest(backend,
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_a_large_value_behind_a_wall_costs_a_hole_no_digits(order):
+def test_a_large_value_behind_a_wall_costs_a_hole_no_digits(backend, order):
     depth = np.float32([[1e8, np.nan, np.nan, np.nan, 1.5]])[:, ::order]
     guide = np.uint8([[0, 255, 255, 255, 255]])[:, ::order]
     for turn in (np.asarray, np.transpose):
-        filled = turn(lg.fill_holes(turn(depth), turn(guide), backend="cpu"))
+        filled = turn(lg.fill_holes(turn(depth), turn(guide), backend=backend))
         np.testing.assert_allclose(filled[:, 1:-1], 1.5, rtol=1e-6)
 
 
@@ -79,6 +79,10 @@ def test_mistakes_are_named(backend):
         lg.fill_holes(depth, depth, backend=backend)
     with pytest.raises(TypeError, match="valid must have one boolean for each pixel"):
         lg.fill_holes(depth, guide, valid=depth, backend=backend)
+    with pytest.raises(TypeError, match="must be boolean: pass valid != 0"):
+        lg.fill_holes(depth, guide, valid=np.ones((1, 3), np.int64), backend=backend)
+    with pytest.raises(ValueError, match="float32, which cannot hold them"):
+        lg.fill_holes(depth.astype(np.float64) * 1e300, guide, backend=backend)
     with pytest.raises(TypeError, match="not 3: combine its channels"):
         lg.fill_holes(depth, guide, valid=np.ones((1, 3, 3), bool), backend=backend)
     with pytest.raises(ValueError, match="valid has shape"):
