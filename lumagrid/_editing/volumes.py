@@ -28,6 +28,8 @@ def _depth_axis(picture: Picture) -> int:
     batch, stack = picture._storage.batch, picture._storage.stack
     names = re.sub("[YXS]", "", stack.axes if stack else "").rjust(len(batch))[-len(batch) :]
     axes = [axis for axis, size in enumerate(batch) if size > 1 and names[axis] != "C"]
+    if not axes and max(batch, default=1) > 1:
+        raise ValueError("--volume needs slices, but the file calls its pages channels, and not Z")
     if not axes:
         raise ValueError("--volume needs a stack of several slices, and a TIFF to write it to")
     return max(axes, key=lambda axis: (names[axis] == "Z", axis))

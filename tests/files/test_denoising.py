@@ -30,6 +30,11 @@ def test_a_volume_goes_along_the_stacks_depth(run, axes, shape, options):
         assert_array_equal(result.asarray(), expected)
 
 
+def test_channels_are_no_volume(run):
+    tifffile.imwrite("in.tif", np.zeros((5, 20, 20), np.uint8), imagej=True)
+    assert "calls its pages channels" in run("denoise in.tif -o out.tif --auto --volume").err
+
+
 def test_what_is_hidden_is_not_measured(run):
     noisy, alpha = with_white_noise(photo(96, 160, 3, "uint8"), 15), np.zeros((96, 160), np.uint8)
     alpha[:, :64] = 255
