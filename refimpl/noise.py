@@ -61,13 +61,14 @@ def measure(samples: np.ndarray) -> Noise:
     """
     _, slices, _, _, colours = samples.shape
     patches = _patches(samples)
-    repeats = np.mean(patches[..., 0::2] == patches[..., 1::2], axis=-1)
+    repeats = _repeats(patches)
     with np.errstate(all="ignore"):
         patches = mixing(slices, colours) @ patches.astype(np.float64)
         energies, means = _energies(patches)
-    flatness = np.where(np.isfinite(energies).all((-2, -1)), repeats.min(axis=-1), 1)
-    if _is_drawn(flatness):
-        return Noise(0.0, np.ones((slices * colours, TERMS)), np.arange(KNOTS), np.ones(KNOTS))
+    finite = np.isfinite(energies).all((-2, -1))
+    flatness = np.where(finite, repeats.min(axis=-1), 1)
+    if _is_drawn(flatness[finite.all(axis=1)]):
+        return white(slices * colours)
 
     usable, penalties = flatness < _FLAT, 1 + _CLIPPING_PENALTY * repeats.mean(axis=-1)
     whole = usable.all(axis=1)
@@ -89,6 +90,11 @@ def measure(samples: np.ndarray) -> Noise:
     return Noise(level=level, spectrum=spectrum / variance, knots=knots, curve=curve / middle)
 
 
+def white(planes: int) -> Noise:
+    """The kind of noise that is assumed where none is seen."""
+    return Noise(0.0, np.ones((planes, TERMS)), np.arange(KNOTS), np.ones(KNOTS))
+
+
 def _patches(samples: np.ndarray) -> np.ndarray:
     """As (regions, 4 patches, slices × colours, 4 blocks × 16 pixels)."""
     windows, slices, height, width, colours = samples.shape
@@ -98,6 +104,16 @@ def _patches(samples: np.ndarray) -> np.ndarray:
     )
     patches = pixels.transpose(0, 2, 6, 3, 7, 1, 10, 4, 8, 5, 9)
     return patches.reshape(-1, 4, slices * colours, 4 * TERMS)
+
+
+def _repeats(patches: np.ndarray) -> np.ndarray:
+    """The share of pixels that equal a neighbour across, or down if the patch is flat that way.
+
+    Down, it is the next but one, because video may have its lines doubled.
+    """
+    pairs = (patches.reshape(*patches.shape[:-1], 2 * TERMS // n, 2, n) for n in (1, 2 * BLOCK))
+    across, down = (np.mean(p[..., 0, :] == p[..., 1, :], axis=(-2, -1)) for p in pairs)
+    return np.where(down >= np.maximum(across, _FLAT), down, across)
 
 
 def _energies(patches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -146,17 +162,30 @@ def _without_texture(
     Its noise is then judged by that of the chroma, or by its own highest frequencies.
     """
     is_luma = np.arange(len(quiet)) % colours == 0
-    low, high = quiet[:, _LOW].mean(axis=1), quiet[:, _HIGH].mean(axis=1)
-    modest = high[is_luma].min() * _NOISE_IN_HIGH
-    if low[~is_luma].sum() > _NEGLIGIBLE * modest:
-        white, blotchy = high[~is_luma].mean(), (low - high)[~is_luma].mean()
-        modest = max(modest / colours, white + _LUMA_PER_CHROMA * max(blotchy, 0))
+    low, high = (quiet[:, band].mean(axis=1).reshape(-1, colours) for band in (_LOW, _HIGH))
+    modest = _along_depth(high[:, 0]) * _NOISE_IN_HIGH
+    if low[:, 1:].sum() > _NEGLIGIBLE * modest.min():
+        fine, blotchy = high[:, 1:].mean(axis=1), (low - high)[:, 1:].mean(axis=1)
+        modest = np.maximum(modest / colours, fine + _LUMA_PER_CHROMA * blotchy.clip(0))
     rise = region[:, 0] / (region[:, _LOW].mean(axis=1) + _TINY)
     doubt = (is_luma * np.interp(rise, _RISES, (0, 1)))[:, None]
-    spectrum = quiet ** (1 - doubt) * np.minimum(quiet, modest * even**2) ** doubt
+    capped = np.minimum(quiet, modest.repeat(colours)[:, None] * even**2)
+    spectrum = quiet ** (1 - doubt) * capped**doubt
     most = np.where(is_luma, _RISES[0], _RISE_OF_CHROMA) * spectrum[:, _LOW].mean(axis=1)
     spectrum[:, 0] = np.minimum(spectrum[:, 0], most)
     return np.asarray(spectrum + _TINY)
+
+
+def _along_depth(variances: np.ndarray) -> np.ndarray:
+    """The noise at each frequency along the depth, as the last two have the least texture.
+
+    They are level, unless slices share their noise, as interpolated ones do. It then rises further.
+    """
+    if len(variances) < 3:
+        return np.full_like(variances, variances.min())
+    logs = np.log(variances + _TINY)
+    line = logs.min() + max(logs[-2] - logs[-1], 0) * np.arange(len(logs))[::-1]
+    return np.asarray(np.exp(np.minimum(logs, line)))
 
 
 def _curve(groups: np.ndarray, quiet: np.ndarray) -> np.ndarray:

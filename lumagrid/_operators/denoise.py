@@ -62,7 +62,8 @@ def denoise(
     noise : float or array, optional
         The noise's standard deviation in the image's units, or one for each image of a batch. By
         default, `estimate_noise`. Give the frames of a video the same one, and they are smoothed
-        alike. How it is spread over colours, scales and brightness is still measured.
+        alike. How it is spread over colours, scales and brightness is still measured, unless it
+        is over four times the estimate. It is then taken to be white.
     volume : bool
         Whether the axis before the height is depth, along which neighbours are used too. Three
         axes are then a grey volume.
@@ -116,7 +117,8 @@ def estimate_noise(
     volume : bool
         Whether the axis before the height is depth and not a batch, as for `denoise`.
     channel_axis, backend, check_values
-        As for every operator; see docs/api.md. If unchecked, NaN and infinity are left out.
+        As for every operator; see docs/api.md. If unchecked, the squares of 16×16 pixels that hold
+        NaN or infinity are left out.
 
     Returns
     -------

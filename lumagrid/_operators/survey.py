@@ -20,10 +20,11 @@ from lumagrid._executor.execute import choose_place
 from lumagrid._loading import load
 from refimpl.backend import colours_of
 from refimpl.denoise import PLANES, SLICES, profile_of
-from refimpl.noise import REGION, TERMS, measure
+from refimpl.noise import REGION, TERMS, measure, white
 
 _REGIONS_PER_SIDE = 32  # At most. A volume has half as many, in each of up to
 _WINDOWS = 4  # this many windows.
+_MISJUDGED = 4  # If the given noise is this many times the measured, something else was measured.
 
 
 def volume_axes(shape: Shape, channel_axis: ChannelAxis, volume: bool) -> Axes:
@@ -115,6 +116,8 @@ def _profiles(
         count = len(stack) // slices
         noise = measure(stack[: count * slices].reshape(count, slices, *stack.shape[1:]))
         level = levels[index].item()
+        if level > _MISJUDGED * noise.level:
+            noise = white(len(noise.spectrum))
         # Rounded as `estimate_noise` gives it, so that passing that back changes nothing.
         level = (
             float(np.float32(min(noise.level, _checks.MAX_MAGNITUDE))) if np.isnan(level) else level

@@ -49,8 +49,9 @@ def _drawing():
         lambda image: np.vstack([_drawing()[:100], image]),
         lambda image: np.dstack([image, _drawing().repeat(2, axis=0)[..., 0]]),
         lambda _: with_white_noise(2.2 * photograph(), 10),
+        lambda image: np.vstack([np.tile(np.linspace(0, 255, 600)[:, None], (60, 1, 3)), image]),
     ],
-    ids=["border", "blank", "caption", "alpha", "overexposed"],
+    ids=["border", "blank", "caption", "alpha", "overexposed", "gradient"],
 )
 def test_the_estimate_is_not_fooled(disturb):
     image = disturb(with_white_noise(photograph(), 10))
@@ -112,6 +113,32 @@ def test_the_estimate_refuses_bad_values_or_leaves_them_out(bad):
     with pytest.raises(ValueError, match="image holds NaN, infinity"):
         lg.estimate_noise(image)
     assert lg.estimate_noise(image, check_values=False) == pytest.approx(1, rel=0.1)
+
+
+def test_scattered_gaps_do_not_pass_for_a_drawing():
+    image = np.random.default_rng(0).normal(0, 1, (256, 256))
+    image[::16, ::24] = np.nan
+    assert lg.estimate_noise(image, check_values=False) == pytest.approx(1, rel=0.1)
+
+
+def test_given_noise_is_removed_where_the_estimate_is_fooled():
+    image = np.float32(with_white_noise(photograph(), 10))
+    image[:64] = np.add.outer(np.arange(64), np.arange(600))[..., None] * [0.3, 0.2, 0.1]
+    clean = photograph()[64:]
+    assert error(lg.denoise(image, noise=10)[64:], clean) < 0.55 * error(image[64:], clean)
+
+
+def test_interpolated_slices_gain_from_their_depth():
+    clean = np.stack([photograph()[z : z + 128, 200:328, 1] for z in range(12)]).astype(float)
+    noisy = np.random.default_rng(0).normal(clean, 10)
+    noisy, clean = (ndimage.zoom(each, (2, 1, 1), order=1) for each in (noisy, clean))
+    planes = lg.denoise(noisy, channel_axis=None)
+    assert error(lg.denoise(noisy, volume=True), clean) < error(planes, clean)
+
+
+def test_little_more_than_a_photon_a_pixel_is_measured():
+    counts = np.random.default_rng(0).poisson(1.1, (256, 256)).astype(np.uint8)
+    assert lg.estimate_noise(counts) == pytest.approx(1, rel=0.15)
 
 
 def test_print_in_a_jpeg_is_no_noise(tmp_path):
